@@ -1,0 +1,69 @@
+package testbed
+
+import (
+	"context"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+)
+
+// Etcd connects to the cluster's store. The caller closes the client.
+func (c *Cluster) Etcd(t T) *clientv3.Client {
+	t.Helper()
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints: []string{c.etcdURL}, Logger: zap.NewNop(), Context: context.WithoutCancel(t.Context()),
+		MaxCallSendMsgSize: 64 << 20,
+	})
+	Must(t, err)
+	return client
+}
+
+// Raw returns the stored bytes of every key under /registry/<prefix>.
+func (c *Cluster) Raw(t T, prefix string) map[string]string {
+	t.Helper()
+	etcd := c.Etcd(t)
+	defer etcd.Close()
+	reply, err := etcd.Get(t.Context(), "/registry/"+prefix, clientv3.WithPrefix())
+	Must(t, err)
+	stored := make(map[string]string, len(reply.Kvs))
+	for _, kv := range reply.Kvs {
+		stored[string(kv.Key)] = string(kv.Value)
+	}
+	return stored
+}
+
+// Snapshot notes what the cluster holds, and returns a function that puts it all back in one etcd transaction.
+func (c *Cluster) Snapshot(t T) (restore func(T)) {
+	t.Helper()
+	saved := c.Raw(t, "")
+	return func(t T) {
+		t.Helper()
+		var ops []clientv3.Op
+		now := c.Raw(t, "")
+		for key := range now {
+			if _, known := saved[key]; !known && !housekeeping(key) {
+				ops = append(ops, clientv3.OpDelete(key))
+			}
+		}
+		for key, value := range saved {
+			if now[key] != value && !housekeeping(key) {
+				ops = append(ops, clientv3.OpPut(key, value))
+			}
+		}
+		etcd := c.Etcd(t)
+		defer etcd.Close()
+		_, err := etcd.Txn(t.Context()).Then(ops...).Commit()
+		Must(t, err)
+	}
+}
+
+// housekeeping tells the keys that the API server keeps for itself.
+func housekeeping(key string) bool {
+	for _, prefix := range []string{"leases/kube-system/", "masterleases/", "flowschemas/", "ranges/"} {
+		if strings.HasPrefix(key, "/registry/"+prefix) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,95 @@
+package testbed
+
+import (
+	"encoding/json"
+	"encoding/pem"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+)
+
+// An Interceptor sees each request first, and passes it on by calling next.
+type Interceptor func(w http.ResponseWriter, r *http.Request, next http.Handler)
+
+// Proxy stands between a client and a cluster, to watch requests or to spoil them.
+type Proxy struct {
+	Config     *rest.Config
+	Kubeconfig string // a file
+
+	interceptor atomic.Pointer[Interceptor]
+}
+
+// Proxy serves the cluster at a second loopback address until t ends. A nil interceptor passes everything.
+func (c *Cluster) Proxy(t T, intercept Interceptor) *Proxy {
+	t.Helper()
+	target, err := url.Parse(c.Config.Host)
+	Must(t, err)
+	quiet := log.New(io.Discard, "", 0)
+	next := httputil.NewSingleHostReverseProxy(target)
+	next.ErrorLog = quiet
+	next.Transport, err = rest.TransportFor(c.Config)
+	Must(t, err)
+
+	p := &Proxy{Config: rest.CopyConfig(c.Config)}
+	p.Intercept(intercept)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if intercept := *p.interceptor.Load(); intercept != nil {
+			intercept(w, r, next)
+			return
+		}
+		next.ServeHTTP(w, r)
+	}))
+	server.EnableHTTP2, server.Config.ErrorLog = true, quiet
+	server.StartTLS()
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+
+	p.Config.Host = server.URL
+	p.Config.CAData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	p.Kubeconfig = KubeconfigFile(t, p.Config)
+	return p
+}
+
+// Intercept replaces the interceptor.
+func (p *Proxy) Intercept(intercept Interceptor) { p.interceptor.Store(&intercept) }
+
+// IsWrite tells a request that can change a cluster.
+func IsWrite(r *http.Request) bool {
+	return r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") && !strings.HasSuffix(r.URL.Path, "accessreviews") && !dryDelete(r)
+}
+
+// A delete carries its dry-run option in the body, in JSON or protobuf.
+func dryDelete(r *http.Request) bool {
+	if r.Method != http.MethodDelete {
+		return false
+	}
+	body := Body(r)
+	return strings.Contains(body, `"dryRun"`) || strings.Contains(body, "\x2a\x03All")
+}
+
+// Body reads a request's body and leaves it readable.
+func Body(r *http.Request) string {
+	body, _ := io.ReadAll(r.Body) // a client that went away leaves a short body, which the server refuses
+	r.Body = io.NopCloser(strings.NewReader(string(body)))
+	return string(body)
+}
+
+// Refuse answers as an API server that fails a request.
+func Refuse(w http.ResponseWriter, code int, message string) {
+	status := apierrors.NewGenericServerResponse(code, "", schema.GroupResource{}, "", "", 0, false).ErrStatus
+	status.Kind, status.APIVersion, status.Message = "Status", "v1", message
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(status) // the client may be gone
+}
