@@ -10,7 +10,7 @@ CONTROLLER_GEN = $(call tool,controller-gen,controller-gen)
 .PHONY: $(shell sed -n 's/^\([a-z-]*\):.*/\1/p' Makefile)
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build ./cozymigrate
 	go build .
@@ -24,3 +24,5 @@ lint: ## Run go vet and golangci-lint
 
 control-plane: ## Build and cache etcd, kube-apiserver and kube-controller-manager (minutes, once)
 	@go run ./hack/controlplane >/dev/null
+
+-include release.mk

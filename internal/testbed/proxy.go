@@ -66,16 +66,7 @@ func (p *Proxy) Intercept(intercept Interceptor) { p.interceptor.Store(&intercep
 
 // IsWrite tells a request that can change a cluster.
 func IsWrite(r *http.Request) bool {
-	return r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") && !strings.HasSuffix(r.URL.Path, "accessreviews") && !dryDelete(r)
-}
-
-// A delete carries its dry-run option in the body, in JSON or protobuf.
-func dryDelete(r *http.Request) bool {
-	if r.Method != http.MethodDelete {
-		return false
-	}
-	body := Body(r)
-	return strings.Contains(body, `"dryRun"`) || strings.Contains(body, "\x2a\x03All")
+	return r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") && !strings.HasSuffix(r.URL.Path, "accessreviews")
 }
 
 // Body reads a request's body and leaves it readable.
