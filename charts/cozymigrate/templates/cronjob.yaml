@@ -1,0 +1,15 @@
+{{- $labels := include "cozymigrate.labels" (dict "root" . "component" "migration") }}
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: {{ include "cozymigrate.cronJobName" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  suspend: {{ empty .Values.cronJob.schedule }}
+  schedule: {{ .Values.cronJob.schedule | default "@hourly" | quote }}
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    metadata:
+      labels: {{- $labels | nindent 8 }}
+    spec: {{- include "cozymigrate.jobSpec" (dict "root" . "account" (include "cozymigrate.fullname" .)) | nindent 6 }}

@@ -1,0 +1,43 @@
+{{- define "cozymigrate.watcherArgs" -}}
+{{- $watch := .Values.storageVersions.watch -}}
+{{- $host := $watch.host | default "" -}}
+- storage-versions
+- --watch
+- {{ printf (ternary "--listen=[%s]:%d" "--listen=%s:%d" (contains ":" $host)) $host (int $watch.port) | quote }}
+{{ include "cozymigrate.sharedArgs" . }}
+{{- end }}
+
+{{- define "cozymigrate.watcherProbes" -}}
+ports:
+  - {name: http, containerPort: {{ int .port }}}
+{{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
+{{ $probe }}:
+  timeoutSeconds: 5
+  httpGet:
+    path: {{ $path }}
+    port: {{ int $.port }}
+    {{- with $.host }}
+    host: {{ quote . }}
+    {{- end }}
+{{- end }}
+{{- end }}
+
+{{- $watch := .Values.storageVersions.watch }}
+{{- if $watch.enabled }}
+{{- $name := include "cozymigrate.fullname" . }}
+{{- $watcher := dict "root" . "component" "watcher" "account" $name "restartPolicy" "Always"
+  "args" (include "cozymigrate.watcherArgs" .) "container" (include "cozymigrate.watcherProbes" $watch) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}-watcher
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "cozymigrate.labels" $watcher | nindent 4 }}
+spec:
+  replicas: {{ int $watch.replicas }}
+  {{- /* On the host network, a new pod could not get its port beside the old one. */}}
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "cozymigrate.selector" $watcher | nindent 6 }}
+  template: {{- include "cozymigrate.pod" $watcher | nindent 4 }}
+{{- end }}
