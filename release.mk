@@ -1,0 +1,13 @@
+.PHONY: demo image dist
+
+# VERSION defaults to the appVersion of charts/cozymigrate.
+RELEASE_FLAGS = $(if $(VERSION),-version $(VERSION)) $(if $(PLATFORMS),-platforms $(PLATFORMS))
+
+demo: control-plane ## Take three real clusters from version 35 to 38 with Helm (KEEP=1 leaves them up)
+	@go run ./e2e/demo $(if $(KEEP),-keep)
+
+image: ## Build the OCI image into dist/image, with no Docker (PUSH=REPOSITORY pushes it)
+	go run ./hack/release image $(RELEASE_FLAGS) $(if $(PUSH),-push $(PUSH))
+
+dist: ## Build binaries, packaged charts and checksums into dist/release
+	go run ./hack/release dist $(RELEASE_FLAGS)
