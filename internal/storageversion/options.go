@@ -22,6 +22,11 @@ type Options struct {
 	ExternalMigrator bool
 	// Console shows a progress bar. It may be nil.
 	Console *console.Console
+	// Recurring says that the plan is made over and over. Without StorageStates, All then adds nothing,
+	// where a single run would rewrite every resource.
+	Recurring bool
+	// Count, if set, is told of objects as they are written. Calls may be concurrent.
+	Count func(resource string, rewritten, refused int)
 }
 
 // Flags adds the settings shared by every command that rewrites objects.

@@ -1,13 +1,188 @@
 package storageversion
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
 
+	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/cozystack/cozymigrate/internal/text"
 	"github.com/cozystack/cozymigrate/runner"
 )
 
-// Plan returns one change for each resource to rewrite.
-func (o Options) Plan(context.Context, *runner.Env) ([]runner.Change, error) {
-	return nil, errors.ErrUnsupported
+const (
+	defaultWriters = 32
+	// maxReaders bounds the pages being decoded at once, which is what takes memory.
+	maxReaders = 2
+)
+
+// session is what the changes of one plan share.
+type session struct {
+	Options
+	api api
+	log *slog.Logger
+	// Whether StorageVersionMigrations and StorageStates are installed, and ours to keep.
+	hasMigrations, hasStates     bool
+	writers, readers, statusLine *semaphore.Weighted
+}
+
+// Plan returns one change for each resource to rewrite, however many objects it has.
+func (o Options) Plan(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
+	client, err := newAPI(env.Config)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{
+		Options: o, api: client, log: env.Log,
+		writers: semaphore.NewWeighted(int64(cmp.Or(env.Concurrency, defaultWriters))),
+		readers: semaphore.NewWeighted(maxReaders), statusLine: semaphore.NewWeighted(1),
+	}
+	var changes []runner.Change
+	if s.All && s.ExternalMigrator {
+		s.All = false
+		changes = append(changes, runner.Change{Subject: allStates, Action: "left to the external migrator"})
+	}
+	v, err := s.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	names := s.requested(v)
+	if s.All {
+		due, others := s.trigger(v)
+		names, changes = append(names, due...), append(changes, others...)
+	}
+	slices.SortFunc(names, func(a, b schema.GroupResource) int { return cmp.Compare(a.String(), b.String()) })
+	for _, name := range slices.Compact(names) {
+		change, err := s.change(v, name)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, change)
+	}
+	for i := range changes {
+		changes[i].Independent = true
+	}
+	return changes, nil
+}
+
+var allStates = runner.Subject{Kind: "StorageState"}
+
+// trigger compares every stored resource with its state. It returns those that are behind, and what else there is to do or say.
+func (s *session) trigger(v *survey) (due []schema.GroupResource, changes []runner.Change) {
+	if !s.hasStates {
+		note := "the CRD is not installed, so nothing is known and every resource is rewritten"
+		if s.Recurring {
+			return nil, []runner.Change{{Subject: allStates, Action: "the CRD is not installed, so built-in resources are not followed"}}
+		}
+		changes = append(changes, runner.Change{Subject: allStates, Action: note})
+	}
+	if len(s.Groups) > 0 {
+		changes = append(changes, runner.Change{Subject: allStates, Action: "only following --storage-groups " + strings.Join(s.Groups, ",")})
+	}
+	for gv, err := range v.broken {
+		changes = append(changes, runner.Change{
+			Subject: runner.Subject{Kind: "APIService", Name: gv.Version + "." + gv.Group}, Action: "compare its storage versions", Err: err,
+		})
+	}
+	var quiet []string
+	for name, r := range v.resources {
+		switch st := v.states[name.String()]; {
+		case r.hash == "" || r.version == "" || !s.allows(r.Group):
+		case !st.migrated(r.hash):
+			due = append(due, name)
+		case time.Since(st.Status.Heartbeat.Time) > heartbeatEvery:
+			quiet = append(quiet, name.String())
+		}
+	}
+	if len(quiet) > 0 {
+		changes = append(changes, s.heartbeat(quiet))
+	}
+	slices.SortStableFunc(changes, func(a, b runner.Change) int { return cmp.Compare(a.Subject.String(), b.Subject.String()) })
+	return due, changes
+}
+
+func (s *session) heartbeat(names []string) runner.Change {
+	return runner.Change{
+		Subject: allStates, Action: "renew the heartbeat of " + text.Count(len(names), "state"), Once: true,
+		Apply: func(ctx context.Context) error {
+			for _, name := range names {
+				if err := updateState(ctx, s.api, name, stateStatus{}); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func (s *session) change(v *survey, name schema.GroupResource) (runner.Change, error) {
+	r, found := v.resources[name]
+	r.GroupResource = name
+	j := &job{session: s, resource: r, state: v.states[name.String()], afresh: len(s.Resources) > 0}
+	for _, m := range v.migrations[name] {
+		if m.open() {
+			j.open = append(j.open, m)
+		} else if m.own() {
+			j.spent = append(j.spent, m)
+		}
+	}
+
+	change := runner.Change{Subject: r.subject(), Action: j.action()}
+	reject := func(reason, message string) {
+		change.Action = message
+		if len(j.open) > 0 {
+			change.Action = fmt.Sprintf("mark %s as failed: %s", j.requests(), message)
+			change.Apply = func(ctx context.Context) error { return j.mark(ctx, failed, reason, message) }
+		}
+	}
+	switch {
+	case !s.allows(name.Group):
+		change.Action = fmt.Sprintf("the group %s is not in --storage-groups", groupName(name.Group))
+	case !found && v.outage(name.Group) != nil:
+		change.Err = v.outage(name.Group)
+	case !found && j.afresh:
+		return change, fmt.Errorf("the cluster has no resource %q; name it as `kubectl api-resources -o name` does, such as secrets or deployments.apps", name)
+	case !found:
+		reject("ResourceNotFound", fmt.Sprintf("the cluster has no resource %q", name))
+	case r.hash == "":
+		reject("NoStorage", "it has no storage of its own")
+	case r.obstacle() != nil:
+		change.Err = r.obstacle()
+	default:
+		change.Apply = j.apply
+		change.Once = j.afresh || s.All && !s.hasStates // nothing in the cluster would show it done
+	}
+	return change, nil
+}
+
+func (j *job) action() string {
+	action := "rewrite every object"
+	if j.crd != nil {
+		action += " as " + j.crd.storage()
+	}
+	switch {
+	case j.crd != nil && j.crd.need() != "":
+		return action + ", " + j.crd.need()
+	case j.afresh:
+	case len(j.open) > 0:
+		return action + ", for " + j.requests()
+	case j.hasStates:
+		return action + ", as its StorageState is behind"
+	}
+	return action
+}
+
+func (j *job) requests() string {
+	var names []string
+	for _, m := range j.open {
+		names = append(names, m.Metadata.Name)
+	}
+	return "StorageVersionMigration " + text.Some(names)
 }

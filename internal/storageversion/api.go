@@ -1,0 +1,164 @@
+package storageversion
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"path"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+)
+
+const fieldManager = "cozymigrate"
+
+// api speaks to any resource by its path. Unlike client-go's clients it tells the size of a reply,
+// and decodes no more of one than its caller declares.
+type api struct{ rest *rest.RESTClient }
+
+func newAPI(cfg *rest.Config) (api, error) {
+	cfg = metadata.ConfigFor(cfg)
+	cfg.GroupVersion = &schema.GroupVersion{}
+	cfg.ContentType, cfg.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	client, err := rest.RESTClientFor(cfg)
+	return api{client}, err
+}
+
+func groupPath(gv schema.GroupVersion) string {
+	if gv.Group == "" {
+		return path.Join("/api", gv.Version)
+	}
+	return path.Join("/apis", gv.Group, gv.Version)
+}
+
+// asMetadata asks for a reply without spec, status or data. An aggregated API may send whole objects anyway.
+func asMetadata(req *rest.Request, kind string) *rest.Request {
+	as := ";as=" + kind + ";g=meta.k8s.io;v=v1"
+	return req.SetHeader("Accept", runtime.ContentTypeProtobuf+as+","+runtime.ContentTypeJSON+as+","+runtime.ContentTypeJSON)
+}
+
+// read sends a request, decodes the reply, and returns its size too.
+func read[T any](ctx context.Context, req *rest.Request) (*T, int, error) {
+	result := req.Do(ctx)
+	if err := result.Error(); err != nil {
+		return nil, 0, err
+	}
+	body, _ := result.Raw() // the same error as above
+	reply := new(T)
+	if object, ok := any(reply).(runtime.Object); ok && !bytes.HasPrefix(body, []byte("{")) {
+		return reply, len(body), result.Into(object)
+	}
+	return reply, len(body), json.Unmarshal(body, reply)
+}
+
+func get[T any](ctx context.Context, a api, path string) (*T, error) {
+	reply, _, err := read[T](ctx, a.rest.Get().AbsPath(path))
+	return reply, err
+}
+
+func (a api) metadata(ctx context.Context, path string) (*metav1.PartialObjectMetadata, error) {
+	reply, _, err := read[metav1.PartialObjectMetadata](ctx, asMetadata(a.rest.Get().AbsPath(path), "PartialObjectMetadata"))
+	return reply, err
+}
+
+func (a api) page(path string, limit int, token string) *rest.Request {
+	req := a.rest.Get().AbsPath(path).Param("limit", strconv.Itoa(limit))
+	if token != "" {
+		req.Param("continue", token)
+	}
+	return req
+}
+
+func list[T any](ctx context.Context, a api, path string, limit int) (items []*T, err error) {
+	type page struct {
+		Metadata metav1.ListMeta `json:"metadata"`
+		Items    []*T            `json:"items"`
+	}
+	for token := ""; ; {
+		reply, _, err := read[page](ctx, a.page(path, limit, token))
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, reply.Items...)
+		if token = reply.Metadata.Continue; token == "" {
+			return items, nil
+		}
+	}
+}
+
+func create[T any](ctx context.Context, a api, path string, object *T) (*T, error) {
+	body, err := json.Marshal(object)
+	if err != nil {
+		return nil, err
+	}
+	created, _, err := read[T](ctx, a.rest.Post().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body))
+	return created, err
+}
+
+// patch is a JSON merge patch.
+type patch[Spec, Status any] struct {
+	Metadata metadataPatch `json:"metadata,omitzero"`
+	Spec     *Spec         `json:"spec,omitempty"`
+	Status   *Status       `json:"status,omitempty"`
+}
+
+type metadataPatch struct {
+	// ResourceVersion, if set, is a precondition.
+	ResourceVersion string `json:"resourceVersion,omitempty"`
+	// Annotations that are nil are removed.
+	Annotations   map[string]*string          `json:"annotations,omitempty"`
+	ManagedFields []metav1.ManagedFieldsEntry `json:"managedFields,omitempty"`
+}
+
+// none stands for a part that a patch leaves alone.
+type none struct{}
+
+func (p patch[Spec, Status]) send(ctx context.Context, a api, path string) error {
+	body, err := json.Marshal(p)
+	if err != nil {
+		return err
+	}
+	if p.Status != nil {
+		path += "/status"
+	}
+	req := a.rest.Patch(types.MergePatchType).AbsPath(path).Param("fieldManager", fieldManager).Body(body)
+	return asMetadata(req, "PartialObjectMetadata").Do(ctx).Error()
+}
+
+// clock reads the API server's time, rounded down to a second. It is zero if a proxy hides it.
+func (a api) clock(ctx context.Context) (time.Time, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, a.rest.Get().AbsPath("/api").URL().String(), nil)
+	if err != nil {
+		return time.Time{}, err
+	}
+	resp, err := a.rest.Client.Do(req)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer resp.Body.Close()
+	now, _ := http.ParseTime(resp.Header.Get("Date")) // zero, which makes every change look recent
+	return now, nil
+}
+
+// statusOf returns what the server said, or nil if the error is not its answer.
+func statusOf(err error) *metav1.Status {
+	if answer, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		return &answer.ErrStatus
+	}
+	return nil
+}
+
+// isGone tells that the named object does not exist. A 404 can also be about its namespace or its API version.
+func isGone(err error, name string) bool {
+	status := statusOf(err)
+	return apierrors.IsNotFound(err) && status.Details != nil && status.Details.Name == name
+}
