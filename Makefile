@@ -22,6 +22,12 @@ lint: ## Run go vet and golangci-lint
 	go vet ./...
 	$(call tool,lint,golangci-lint) run
 
+generate: ## Regenerate the CRDs and the reference pages
+	$(CONTROLLER_GEN) crd paths=./runner/internal/api output:crd:dir=charts/cozymigrate/files/crds
+	go -C hack/tools/controller-gen tool controller-gen crd:maxDescLen=0 paths=github.com/fluxcd/helm-controller/api/v2 output:crd:dir=$(CURDIR)/e2e/internal/platform
+	go run ./hack/chartref
+	go run ./hack/cliref
+
 control-plane: ## Build and cache etcd, kube-apiserver and kube-controller-manager (minutes, once)
 	@go run ./hack/controlplane >/dev/null
 
