@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -119,19 +118,14 @@ func (d *definition) lingering() []string {
 	return note.Versions
 }
 
-// need says what the definition itself asks to have done, or "" for nothing.
-func (d *definition) need() string {
-	if old := d.oldVersions(); len(old) > 0 {
-		return fmt.Sprintf("then remove %s from storedVersions", strings.Join(old, ", "))
-	}
+// hasRetiredFields tells that managedFields may name a retired version. A note that cannot be read counts.
+func (d *definition) hasRetiredFields() bool {
 	versions := d.lingering()
-	if slices.ContainsFunc(versions, d.retired) || len(versions) == 0 && d.Metadata.Annotations.lingering != "" {
-		return "to clear versions that are no longer served from managedFields"
-	}
-	if d.Metadata.Annotations.progress != "" {
-		return "to finish an earlier run"
-	}
-	return ""
+	return slices.ContainsFunc(versions, d.retired) || len(versions) == 0 && d.Metadata.Annotations.lingering != ""
+}
+
+func (d *definition) needsPass() bool {
+	return len(d.oldVersions()) > 0 || d.hasRetiredFields() || d.Metadata.Annotations.progress != ""
 }
 
 // hash is the storageVersionHash that discovery shows when version is the storage version.

@@ -35,7 +35,7 @@ func (j *job) apply(ctx context.Context) error {
 	case errors.Is(err, errDeleted):
 		return j.mark(ctx, failed, "ResourceNotFound", err.Error())
 	case kube.IsUnauthorized(err):
-		return fmt.Errorf("%w; grant the permission, or leave the group %s out of --storage-groups", err, groupName(j.Group))
+		return fmt.Errorf("%w (--storage-groups can leave out the group %s)", err, groupName(j.Group))
 	}
 	if isPending(err) {
 		if err := j.mark(ctx, running, "Waiting", err.Error()); err != nil {
@@ -64,7 +64,10 @@ func (j *job) migrate(ctx context.Context) (err error) {
 		return err
 	}
 	if err = p.run(ctx); err == nil && p.refused.count == 0 {
-		if err = j.finish(ctx, p); err == nil {
+		// Stopping among the last few writes would only leave a whole pass to be repeated.
+		late, cancel := kube.Outlast(ctx, kube.Grace)
+		defer cancel()
+		if err = j.finish(late, p); err == nil {
 			return nil
 		}
 	}

@@ -77,11 +77,10 @@ var allStates = runner.Subject{Kind: "StorageState"}
 // trigger compares every stored resource with its state. It returns those that are behind, and what else there is to do or say.
 func (s *session) trigger(v *survey) (due []schema.GroupResource, changes []runner.Change) {
 	if !s.hasStates {
-		note := "the CRD is not installed, so nothing is known and every resource is rewritten"
 		if s.Recurring {
 			return nil, []runner.Change{{Subject: allStates, Action: "the CRD is not installed, so built-in resources are not followed"}}
 		}
-		changes = append(changes, runner.Change{Subject: allStates, Action: note})
+		changes = append(changes, runner.Change{Subject: allStates, Action: "the CRD is not installed, so nothing is known and every resource is rewritten"})
 	}
 	if len(s.Groups) > 0 {
 		changes = append(changes, runner.Change{Subject: allStates, Action: "only following --storage-groups " + strings.Join(s.Groups, ",")})
@@ -134,7 +133,8 @@ func (s *session) change(v *survey, name schema.GroupResource) (runner.Change, e
 		}
 	}
 
-	change := runner.Change{Subject: r.subject(), Action: j.action()}
+	once := j.afresh || s.All && !s.hasStates // nothing in the cluster would show it done
+	change := runner.Change{Subject: r.subject(), Action: r.action(once), Once: once}
 	reject := func(reason, message string) {
 		change.Action = message
 		if len(j.open) > 0 {
@@ -157,26 +157,23 @@ func (s *session) change(v *survey, name schema.GroupResource) (runner.Change, e
 		change.Err = r.obstacle()
 	default:
 		change.Apply = j.apply
-		change.Once = j.afresh || s.All && !s.hasStates // nothing in the cluster would show it done
 	}
 	return change, nil
 }
 
-func (j *job) action() string {
-	action := "rewrite every object"
-	if j.crd != nil {
-		action += " as " + j.crd.storage()
-	}
+// action must read the same after an attempt, or the runner would take the job for a new one.
+func (r resource) action(once bool) string {
+	const rewrite = "rewrite every object in the storage version"
 	switch {
-	case j.crd != nil && j.crd.need() != "":
-		return action + ", " + j.crd.need()
-	case j.afresh:
-	case len(j.open) > 0:
-		return action + ", for " + j.requests()
-	case j.hasStates:
-		return action + ", as its StorageState is behind"
+	case r.crd == nil:
+	case once:
+		return rewrite + ", then trim storedVersions"
+	case len(r.crd.oldVersions()) > 0:
+		return fmt.Sprintf("%s, then trim storedVersions %v", rewrite, r.crd.Status.StoredVersions)
+	case r.crd.hasRetiredFields():
+		return rewrite + ", to clear retired versions from managedFields"
 	}
-	return action
+	return rewrite
 }
 
 func (j *job) requests() string {

@@ -82,7 +82,7 @@ func (s *session) requested(v *survey) (names []schema.GroupResource) {
 		return names
 	}
 	for name, r := range v.resources {
-		if r.crd != nil && r.crd.need() != "" {
+		if r.crd != nil && r.crd.needsPass() {
 			names = append(names, name)
 		}
 	}
