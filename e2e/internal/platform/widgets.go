@@ -58,7 +58,11 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: %s}
 spec: {group: %s, scope: Namespaced, names: {plural: widgets, kind: Widget}, versions: [%s]}`, w.Name(), w.Group, strings.Join(entries, ", "))
-	w.Cluster.Get(t, w.Group+"/v1", "Widget", "default/wait-until-served")
+	for _, v := range versions {
+		if name, served := strings.CutSuffix(strings.Split(v, ", storage")[0], ", served: true"); served {
+			w.Cluster.Get(t, w.Group+"/"+name, "Widget", "default/wait-until-served")
+		}
+	}
 }
 
 // Create applies objects w-00000 and up at v1alpha1, each with 30 fields and so many bytes of padding.
@@ -114,13 +118,15 @@ func (w Widgets) Age(t testbed.T) {
 		}
 		return nil
 	})
-	entries := w.CRD(t).GetManagedFields()
+	crd := w.CRD(t)
+	entries := crd.GetManagedFields()
 	for i := range entries {
 		entries[i].Time = &metav1.Time{Time: time.Now().Add(-time.Hour)}
 	}
 	aged, err := json.Marshal(entries)
 	testbed.Must(t, err)
-	w.PatchCRD(t, fmt.Sprintf(`{"metadata":{"managedFields":%s}}`, aged))
+	// The server ignores an update that changes only these dates.
+	w.PatchCRD(t, fmt.Sprintf(`{"metadata":{"labels":{"aged":%q},"managedFields":%s}}`, crd.GetResourceVersion(), aged))
 }
 
 // StoredVersions reads status.storedVersions.
