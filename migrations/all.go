@@ -7,5 +7,7 @@ import "github.com/cozystack/cozymigrate/runner"
 func All() []runner.Migration {
 	return []runner.Migration{
 		storageVersions(),
+		dropStorageClassValue(),
+		rebindTenantClaims(),
 	}
 }

@@ -47,6 +47,7 @@ type Change struct {
 	// Independent lets the change run beside its independent neighbours, in any order. It holds nothing back.
 	Independent bool
 	// Once applies the change once a run, for work that a plan cannot see to be finished.
+	// A group with Once is not planned again after its changes are applied.
 	Once bool
 	// Recorded stores Action and Warnings in the history before the change is applied.
 	Recorded bool

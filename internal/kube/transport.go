@@ -24,6 +24,7 @@ var (
 	ErrReadOnly = errors.New("a plan may only read: make this write in a change's Apply, with the context it is given")
 
 	errTooLarge = errors.New("the reply is too large")
+	errRedirect = errors.New("the server answered with a redirect, which is never followed")
 )
 
 // Limits bound what one cluster is asked, and what it may answer. Zero values mean no limit.
@@ -85,6 +86,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 }
 
+// WrappedRoundTripper lets client-go reach the connections, to close them.
+func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
+
 func (t *transport) admit(ctx context.Context) error {
 	turn := t.limiter.Reserve()
 	if delay := turn.Delay(); delay > 0 {
@@ -114,6 +118,9 @@ func (t *transport) attempt(req *http.Request) (resp *http.Response, err error) 
 		return nil, causeOr(ctx, err)
 	}
 	defer resp.Body.Close()
+	if resp.Header.Get("Location") != "" && resp.StatusCode/100 == 3 {
+		return nil, errRedirect // a tenant's server could steer a write elsewhere
+	}
 	reader := io.Reader(resp.Body)
 	if t.limits.MaxReply > 0 {
 		reader = io.LimitReader(reader, t.limits.MaxReply)
@@ -151,7 +158,7 @@ func writes(req *http.Request) bool {
 func transient(resp *http.Response, err error) bool {
 	if err != nil {
 		_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
-		return !badCertificate && !errors.Is(err, errTooLarge)
+		return !badCertificate && !errors.Is(err, errTooLarge) && !errors.Is(err, errRedirect)
 	}
 	return resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode >= http.StatusInternalServerError
 }

@@ -28,6 +28,7 @@ var errTimeLimit = errors.New("its time limit came")
 type loop struct {
 	engine *Engine
 	keep   func(context.Context, []Item) error
+	once   bool
 
 	rounds  int
 	tried   map[key]*attempt
@@ -69,7 +70,7 @@ func (l *loop) converge(ctx context.Context, plan func(context.Context) ([]runne
 			return l.items(standing), err
 		}
 		var progress bool
-		if standing, progress, err = l.round(ctx, changes); err != nil || !progress {
+		if standing, progress, err = l.round(ctx, changes); err != nil || !progress || l.once {
 			return l.items(standing), err
 		}
 		if ctx.Err() != nil {
@@ -162,7 +163,7 @@ func (l *loop) apply(ctx context.Context, c runner.Change) ([]Item, error) {
 		defer cancel()
 	}
 	if c.Plan != nil {
-		items, err := (&loop{engine: l.engine, keep: l.keep}).converge(ctx, c.Plan)
+		items, err := (&loop{engine: l.engine, keep: l.keep, once: c.Once}).converge(ctx, c.Plan)
 		for i := range items {
 			if items[i].Subject == (runner.Subject{}) {
 				items[i].Subject = newItem(c, "").Subject

@@ -26,6 +26,9 @@ func (e *Engine) execute(ctx context.Context, step Step, keep func(context.Conte
 		}
 		return step.Plan(ctx, e.Env)
 	}
+	if e.DryRun {
+		ctx = kube.Preview(ctx)
+	}
 	var items []Item
 	err := interruption(ctx)
 	if err == nil {

@@ -1,0 +1,152 @@
+// Package rebind moves bound claims to another storage class, on the same volumes. It moves no data.
+//
+// A claim's class is immutable, so the claim is deleted and made again. docs/rebinding.md has the steps,
+// and why each is safe to be killed at.
+package rebind
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/cozystack/cozymigrate/internal/kube"
+	"github.com/cozystack/cozymigrate/runner"
+)
+
+// OptOutAnnotation, set to "true" on a tenant, a namespace or a claim, leaves its claims alone.
+const OptOutAnnotation = kube.Prefix + "skip-rebind"
+
+// OptedOut reads OptOutAnnotation.
+func OptedOut(object metav1.Object) bool { return object.GetAnnotations()[OptOutAnnotation] == "true" }
+
+// DefaultClass, as a target, stands for the cluster's default class.
+const DefaultClass = "@default"
+
+// maxInFlight keeps within a controller manager's default 20 requests a second. More claims at once would
+// finish no sooner, and each would be unusable for longer.
+const maxInFlight = 4
+
+// InUse says what becomes of a claim that a pod uses.
+type InUse string
+
+// The values of --in-use.
+const (
+	Defer   InUse = "defer"
+	Restart InUse = "restart"
+)
+
+// Flag adds --in-use.
+func (u *InUse) Flag(flags *pflag.FlagSet) {
+	*u = Defer
+	flags.Var(u, "in-use", "leave claims that pods use pending, or restart their workloads")
+}
+
+func (u *InUse) String() string { return string(*u) }
+
+// Type is shown in the flag's help.
+func (*InUse) Type() string { return "defer|restart" }
+
+// Set parses the flag.
+func (u *InUse) Set(word string) error {
+	if *u = InUse(word); *u != Defer && *u != Restart {
+		return errors.New("use one of defer, restart")
+	}
+	return nil
+}
+
+// Options say which claims move where.
+type Options struct {
+	Client kubernetes.Interface
+	// Cluster names a tenant. Its errors are confined to it, and so pending; those of the runner's own cluster fail.
+	Cluster string
+	From    string
+	// Target gives a volume's new class, or a *runner.Pending. Any other error fails the run.
+	Target func(*corev1.PersistentVolume) (string, error)
+	// Namespace and Selector, if set, narrow the claims. Unfinished work is finished regardless.
+	Namespace   string
+	Selector    labels.Selector
+	InUse       InUse
+	Concurrency int
+}
+
+// Cluster is the rebinding of one cluster in one run.
+type Cluster struct {
+	Options
+	slots chan struct{}
+
+	waitedForClass bool
+	resumed        map[string]bool // volumes whose journal this run took up
+	access         sync.Map        // of permission → func() error
+}
+
+// New prepares a cluster. It sends no request.
+func New(opts Options) *Cluster {
+	if opts.Selector == nil {
+		opts.Selector = labels.Everything()
+	}
+	return &Cluster{Options: opts, slots: make(chan struct{}, min(opts.Concurrency, maxInFlight)), resumed: map[string]bool{}}
+}
+
+// Plan returns all the cluster's work as one change.
+func (c *Cluster) Plan() runner.Change { return c.Recover(runner.Change{Plan: c.planMoves}) }
+
+// Recover returns the change that finishes what earlier runs left half-done, and only then handles next.
+// Claims come back before their workloads do, or a StatefulSet would make itself empty ones.
+func (c *Cluster) Recover(next runner.Change) runner.Change {
+	next.Subject = runner.Subject{Cluster: c.Cluster, Kind: "Cluster"}
+	for _, find := range []func(context.Context) ([]runner.Change, error){c.unfinishedWorkloads, c.unfinishedClaims} {
+		then := next
+		next = runner.Change{Subject: next.Subject, Once: true, Plan: func(ctx context.Context) ([]runner.Change, error) {
+			unfinished, err := find(ctx)
+			return append(unfinished, then), c.unreadable(ctx, err)
+		}}
+	}
+	return next
+}
+
+func (c *Cluster) subject(kind string, object metav1.Object) runner.Subject {
+	return runner.Subject{Cluster: c.Cluster, Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+func (c *Cluster) claimSubject(claim metav1.Object) runner.Subject {
+	return c.subject("PersistentVolumeClaim", claim)
+}
+
+// change makes a piece of work that takes a slot, and whose errors concern its subject alone.
+func (c *Cluster) change(subject runner.Subject, action string, apply func(context.Context) error) runner.Change {
+	return runner.Change{Subject: subject, Action: action, Independent: true, Apply: func(ctx context.Context) error {
+		select {
+		case c.slots <- struct{}{}:
+			defer func() { <-c.slots }()
+			return confine(ctx, apply(ctx), "run again: it goes on from where it stopped")
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}}
+}
+
+// unreadable judges an error in reading the cluster as a whole.
+func (c *Cluster) unreadable(ctx context.Context, err error) error {
+	if c.Cluster == "" {
+		return err
+	}
+	return confine(ctx, err, "check the tenant's API server and the rights of its kubeconfig, then run again")
+}
+
+func confine(ctx context.Context, err error, remedy string) error {
+	if _, known := errors.AsType[*runner.Pending](err); known || err == nil || ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+		return err
+	}
+	return &runner.Pending{Reason: err.Error(), Remedy: remedy}
+}
+
+func pending(remedy, format string, args ...any) error {
+	return &runner.Pending{Reason: fmt.Sprintf(format, args...), Remedy: remedy}
+}

@@ -1,0 +1,108 @@
+package values
+
+import (
+	"bytes"
+	"container/list"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/mikefarah/yq/v4/pkg/yqlib"
+)
+
+// yq keeps its settings in globals, and one evaluation at a time also bounds memory.
+var (
+	yqMutex sync.Mutex
+	yqSetUp = sync.OnceFunc(func() {
+		yqlib.InitExpressionParser()
+		yqlib.GetLogger().SetSlogger(slog.New(slog.DiscardHandler)) // it would quote documents
+		yqlib.ConfiguredYamlPreferences.FixMergeAnchorToSpec = true
+		yqlib.ConfiguredSecurityPreferences = yqlib.SecurityPreferences{DisableEnvOps: true, DisableFileOps: true}
+	})
+)
+
+// Edit applies a yq expression with string variables. It returns file itself if no value changes.
+func Edit(file []byte, expression string, vars map[string]string) ([]byte, error) {
+	text, encoder, err := decode(file)
+	if err != nil {
+		return nil, err
+	}
+	before, err := read(text)
+	if err != nil {
+		return nil, err
+	}
+	edited, err := evaluate(text, expression, vars)
+	if err != nil {
+		return nil, err
+	}
+	unedited, err := evaluate(text, ".", nil)
+	if err != nil || bytes.Equal(edited, unedited) {
+		return file, err
+	}
+	after, err := read(edited)
+	switch {
+	case err != nil || !reads(unedited, before):
+		return nil, errUnproven
+	case same(before, after):
+		return file, nil
+	}
+	// Removing one top-level key can be done without touching the layout.
+	for _, key := range slices.Sorted(maps.Keys(before[0])) {
+		if _, kept := after[0][key]; !kept && same(without(before, key), after) {
+			return Remove(file, key)
+		}
+	}
+	return encoder.Bytes(edited)
+}
+
+var errEvaluation = fmt.Errorf("%w does not have the shape that the yq expression needs", ErrDocument)
+
+func evaluate(text []byte, expression string, vars map[string]string) (result []byte, err error) {
+	yqMutex.Lock()
+	defer yqMutex.Unlock()
+	yqSetUp()
+	program, err := yqlib.ExpressionParser.ParseExpression(expression)
+	if err != nil {
+		return nil, fmt.Errorf("yq expression %q: %w", expression, err)
+	}
+	defer func() {
+		if recover() != nil { // one tenant's document must not stop everyone's migration
+			result, err = nil, errEvaluation
+		}
+	}()
+	blank := len(bytes.TrimSpace(text)) == 0
+	if blank {
+		text = []byte("null\n")
+	}
+	preferences := yqlib.ConfiguredYamlPreferences.Copy()
+	documents, err := yqlib.ReadDocuments(bytes.NewReader(text), yqlib.NewYamlDecoder(preferences))
+	if err != nil {
+		return nil, broken(err)
+	}
+	encoder := yqlib.NewYamlEncoder(preferences)
+	if json.Valid(text) && !blank {
+		encoder = yqlib.NewJSONEncoder(yqlib.JsonPreferences{Indent: 2})
+	}
+	var out bytes.Buffer
+	printer := yqlib.NewPrinter(encoder, yqlib.NewSinglePrinterWriter(&out))
+	for document := documents.Front(); document != nil; document = document.Next() {
+		scope := yqlib.Context{MatchingNodes: single(document.Value.(*yqlib.CandidateNode))}
+		for name, value := range vars {
+			scope.SetVariable(name, single(&yqlib.CandidateNode{Kind: yqlib.ScalarNode, Tag: "!!str", Style: yqlib.DoubleQuotedStyle, Value: value}))
+		}
+		matched, err := yqlib.NewDataTreeNavigator().GetMatchingNodes(scope, program)
+		if err != nil || matched.MatchingNodes.Len() != 1 || printer.PrintResults(matched.MatchingNodes) != nil {
+			return nil, errEvaluation
+		}
+	}
+	return out.Bytes(), nil
+}
+
+func single(node *yqlib.CandidateNode) *list.List {
+	nodes := list.New()
+	nodes.PushBack(node)
+	return nodes
+}
