@@ -8,16 +8,18 @@
 {{- end }}
 
 {{- define "cozymigrate.watcherProbes" -}}
+{{- $watch := .Values.storageVersions.watch -}}
 ports:
-  - {name: http, containerPort: {{ int .port }}}
+  - {name: http, containerPort: {{ int $watch.port }}}
 {{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
 {{ $probe }}:
   timeoutSeconds: 5
   httpGet:
     path: {{ $path }}
-    port: {{ int $.port }}
-    {{- with $.host }}
-    host: {{ quote . }}
+    port: {{ int $watch.port }}
+    {{- /* The kubelet probes from the node's network, and Pod Security refuses this field for other pods. */}}
+    {{- if and $watch.host $.Values.hostNetwork }}
+    host: {{ quote $watch.host }}
     {{- end }}
 {{- end }}
 {{- end }}
@@ -26,7 +28,7 @@ ports:
 {{- if $watch.enabled }}
 {{- $name := include "cozymigrate.fullname" . }}
 {{- $watcher := dict "root" . "component" "watcher" "account" $name "restartPolicy" "Always"
-  "args" (include "cozymigrate.watcherArgs" .) "container" (include "cozymigrate.watcherProbes" $watch) }}
+  "args" (include "cozymigrate.watcherArgs" .) "container" (include "cozymigrate.watcherProbes" .) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
