@@ -1,0 +1,142 @@
+package charts
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/cozystack/cozymigrate/e2e/internal/helm"
+	"github.com/cozystack/cozymigrate/e2e/internal/node"
+	"github.com/cozystack/cozymigrate/e2e/internal/platform"
+	"github.com/cozystack/cozymigrate/internal/testbed"
+)
+
+const (
+	statusCRD  = "migrationstatuses.cozymigrate.cozystack.io"
+	requestCRD = "storageversionmigrations.migration.k8s.io"
+	stateCRD   = "storagestates.migration.k8s.io"
+
+	hook = "cozymigrate-hook"
+)
+
+// TestInstalls shares one cluster, so its cases run in turn, each in a namespace of its own.
+func TestInstalls(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.Start(t, testbed.Options{Controllers: true})
+	runner := node.Run(t, cluster)
+	platform.InstallFlux(t, cluster)
+	t.Logf("pods run inside the image's root: %t", runner.Confines)
+
+	for _, c := range []struct {
+		namespace string
+		test      func(*testing.T, site)
+	}{
+		{"default-target", defaultTargetIsTheBinarys},
+		{"flags", everyFlagHasAValue},
+		{"lifecycle", installUpgradeRollBackUninstall},
+		{"failed-hook", failedHookIsReplaced},
+		{"pre-upgrade", earlyHookHasItsRights},
+		{"offline", renderedOfflineAndApplied},
+		{"by-hand", jobFromTheCronJob},
+		{"slow", workOutlastsTheTimeout},
+		{"subchart", subchartUnderHelm4},
+		{"foreign-crd", foreignCRDIsLeftAlone},
+		{platform.Namespace, fluxExamples},
+		{"watch", everyResourceAndTheWatcher},
+	} {
+		t.Run(c.namespace, func(t *testing.T) {
+			s := site{helm.Release{Cluster: cluster, Chart: "cozymigrate", Namespace: c.namespace, Name: "cozymigrate"}, runner}
+			s.setVersion(t, "35")
+			// The API server admits no pod below this level.
+			cluster.Patch(t, "v1", "Namespace", c.namespace, `{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":"restricted"}}}`)
+			defer func() {
+				if t.Failed() {
+					s.logPods(t)
+				}
+			}()
+			c.test(t, s)
+		})
+	}
+}
+
+// site is a release of charts/cozymigrate, with its counter in the same namespace.
+type site struct {
+	helm.Release
+	node *node.Node
+}
+
+func (s site) values(more string) string {
+	return fmt.Sprintf("counter: {namespace: %s}\n%s", s.Namespace, more)
+}
+
+func (s site) deploy(t *testing.T, values string) {
+	t.Helper()
+	s.Deploy(t, s.values(values))
+}
+
+func (s site) version(t *testing.T) string { return platform.Version(t, s.Cluster, s.Namespace) }
+
+func (s site) setVersion(t *testing.T, version string) {
+	platform.SetVersion(t, s.Cluster, s.Namespace, version)
+}
+
+func (s site) job(t *testing.T, name string) *batchv1.Job {
+	t.Helper()
+	job, err := s.Cluster.Client.BatchV1().Jobs(s.Namespace).Get(t.Context(), name, metav1.GetOptions{})
+	require.NoError(t, err)
+	return job
+}
+
+// ending is how the only pod of a Job ended.
+func (s site) ending(t *testing.T, job string) *corev1.ContainerStateTerminated {
+	t.Helper()
+	pods := s.node.Pods(t, s.Namespace, job)
+	require.Len(t, pods, 1)
+	return pods[0].Status.ContainerStatuses[0].State.Terminated
+}
+
+// awaitJobs waits until the namespace has so many Jobs, all complete.
+func (s site) awaitJobs(t *testing.T, count int) {
+	t.Helper()
+	testbed.Eventually(t, "the Jobs to complete", func() error {
+		jobs, err := s.Cluster.Client.BatchV1().Jobs(s.Namespace).List(t.Context(), metav1.ListOptions{})
+		require.NoError(t, err)
+		for _, job := range jobs.Items {
+			require.Zero(t, job.Status.Failed, job.Name)
+		}
+		if done := slices.DeleteFunc(jobs.Items, func(job batchv1.Job) bool { return job.Status.CompletionTime == nil }); len(done) < count {
+			return fmt.Errorf("%d of %d are", len(done), count)
+		}
+		return nil
+	})
+}
+
+func (s site) logPods(t *testing.T) {
+	pods, err := s.Cluster.Client.CoreV1().Pods(s.Namespace).List(t.Context(), metav1.ListOptions{})
+	require.NoError(t, err)
+	t.Log(s.node.Logs(pods.Items...))
+}
+
+func (s site) awaitPod(t *testing.T, job string) (name string) {
+	t.Helper()
+	testbed.Eventually(t, "the Job's pod", func() error {
+		for _, pod := range s.node.Pods(t, s.Namespace, job) {
+			name = pod.Name
+			return nil
+		}
+		return errors.New("it has none")
+	})
+	return name
+}
+
+func (s site) crd(t *testing.T, name string) *unstructured.Unstructured {
+	t.Helper()
+	return s.Cluster.Get(t, "apiextensions.k8s.io/v1", "CustomResourceDefinition", name)
+}
