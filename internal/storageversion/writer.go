@@ -79,7 +79,7 @@ func (w *writer) write(ctx context.Context, o *object) (err error) {
 			case readErr != nil:
 				return readErr
 			case apierrors.IsNotFound(err) && meta.UID == o.uid:
-				return err // the object is there, so this was admission: its namespace may be missing
+				return err // the object is there, so the 404 came from admission
 			}
 			if *o = w.prepare(meta); o.err != nil {
 				return o.err
