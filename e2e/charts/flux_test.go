@@ -25,13 +25,13 @@ func fluxExamples(t *testing.T, s site) {
 	s.Cluster.Apply(t, string(example(t, "flux-helmrelease.yaml")))
 	helm.Reconcile(t, s.Cluster, "cozy-system/cozymigrate", s.Cluster)
 	assert.Equal(t, "38", s.version(t))
-	assert.Contains(t, s.job(t, hook).Spec.Template.Spec.Containers[0].Args, "--timeout=480s")
+	assert.Contains(t, s.hookJob(t).Spec.Template.Spec.Containers[0].Args, "--timeout=480s")
 	assert.Equal(t, "current", s.health(t))
 
 	// The built-in migrations run without their rights.
 	s.setVersion(t, "36")
 	require.Error(t, s.TryDeploy(t, "migrations: {retries: 0, builtin: false, extraArgs: [--no-builtin=false]}\nstorageVersions: {groups: [policy]}"))
-	assert.Contains(t, s.ending(t, hook).Message, "helmreleases")
+	assert.Contains(t, s.hookEnding(t).Message, "helmreleases")
 	assert.Equal(t, "failed", s.health(t))
 }
 

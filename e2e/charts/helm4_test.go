@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var helm4Path = sync.OnceValues(exec.Command("go", "-C", "../../hack/tools/helm", "tool", "-n", "helm").Output) //nolint:noctx // shared by several tests
+var helm4Path = sync.OnceValues(exec.Command("go", "-C", "../../hack/tools/helm", "tool", "-n", "helm").Output)
 
 // helm4 runs the Helm 4 CLI that hack/tools pins.
 func helm4(t *testing.T, args ...string) string {

@@ -39,17 +39,17 @@ func installUpgradeRollBackUninstall(t *testing.T, s site) {
 
 func failedHookIsReplaced(t *testing.T, s site) {
 	require.ErrorContains(t, s.TryDeploy(t, s.values("migrations: {retries: 5, extraArgs: [--no-such-flag]}")), "PodFailurePolicy")
-	assert.EqualValues(t, 2, s.ending(t, hook).ExitCode, "wrong usage gets one pod, whatever the retries")
-	assert.Contains(t, s.ending(t, hook).Message, "--no-such-flag")
+	assert.EqualValues(t, 2, s.hookEnding(t).ExitCode, "wrong usage gets one pod, whatever the retries")
+	assert.Contains(t, s.hookEnding(t).Message, "--no-such-flag")
 
 	s.setVersion(t, "thirty-five")
 	require.Error(t, s.TryDeploy(t, s.values("migrations: {retries: 0}")))
-	assert.Contains(t, s.ending(t, hook).Message, `"thirty-five"`)
-	failed := s.job(t, hook).UID
+	assert.Contains(t, s.hookEnding(t).Message, `"thirty-five"`)
+	failed := s.hookJob(t).UID
 
 	s.setVersion(t, "35")
 	s.deploy(t, "")
-	assert.NotEqual(t, failed, s.job(t, hook).UID)
+	assert.NotEqual(t, failed, s.hookJob(t).UID)
 	assert.Equal(t, "38", s.version(t))
 }
 
@@ -59,7 +59,7 @@ func earlyHookHasItsRights(t *testing.T, s site) {
 	assert.Equal(t, "36", s.version(t))
 
 	require.Error(t, s.TryDeploy(t, s.values("migrations: {extraArgs: [--no-such-flag], "+hooks+"}")))
-	account := s.job(t, hook).Spec.Template.Spec.ServiceAccountName
+	account := s.hookJob(t).Spec.Template.Spec.ServiceAccountName
 	assert.NotNil(t, s.Cluster.Get(t, "v1", "ServiceAccount", s.Namespace+"/"+account), "the rights outlive a failed hook")
 	assert.NotNil(t, s.Cluster.Get(t, "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", account+"."+s.Namespace))
 
@@ -72,7 +72,7 @@ func renderedOfflineAndApplied(t *testing.T, s site) {
 	require.NoError(t, err)
 	s.Cluster.Apply(t, manifests)
 
-	held := s.awaitPod(t, hook)
+	held := s.awaitHookPod(t)
 	assert.Equal(t, "35", s.version(t))
 	s.Cluster.Patch(t, "v1", "Pod", s.Namespace+"/"+held, `{"metadata":{"labels":{"`+node.ManualLabel+`":null}}}`)
 	s.awaitJobs(t, 1)

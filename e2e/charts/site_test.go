@@ -58,7 +58,7 @@ func TestInstalls(t *testing.T) {
 			cluster.Patch(t, "v1", "Namespace", c.namespace, `{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":"restricted"}}}`)
 			defer func() {
 				if t.Failed() {
-					s.logPods(t)
+					t.Log(s.logs(t))
 				}
 			}()
 			c.test(t, s)
@@ -87,17 +87,17 @@ func (s site) setVersion(t *testing.T, version string) {
 	platform.SetVersion(t, s.Cluster, s.Namespace, version)
 }
 
-func (s site) job(t *testing.T, name string) *batchv1.Job {
+func (s site) hookJob(t *testing.T) *batchv1.Job {
 	t.Helper()
-	job, err := s.Cluster.Client.BatchV1().Jobs(s.Namespace).Get(t.Context(), name, metav1.GetOptions{})
+	job, err := s.Cluster.Client.BatchV1().Jobs(s.Namespace).Get(t.Context(), hook, metav1.GetOptions{})
 	require.NoError(t, err)
 	return job
 }
 
-// ending is how the only pod of a Job ended.
-func (s site) ending(t *testing.T, job string) *corev1.ContainerStateTerminated {
+// hookEnding is how the only pod of the hook ended.
+func (s site) hookEnding(t *testing.T) *corev1.ContainerStateTerminated {
 	t.Helper()
-	pods := s.node.Pods(t, s.Namespace, job)
+	pods := s.node.Pods(t, s.Namespace, hook)
 	require.Len(t, pods, 1)
 	return pods[0].Status.ContainerStatuses[0].State.Terminated
 }
@@ -118,16 +118,16 @@ func (s site) awaitJobs(t *testing.T, count int) {
 	})
 }
 
-func (s site) logPods(t *testing.T) {
+func (s site) logs(t *testing.T) string {
 	pods, err := s.Cluster.Client.CoreV1().Pods(s.Namespace).List(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
-	t.Log(s.node.Logs(pods.Items...))
+	return s.node.Logs(pods.Items...)
 }
 
-func (s site) awaitPod(t *testing.T, job string) (name string) {
+func (s site) awaitHookPod(t *testing.T) (name string) {
 	t.Helper()
 	testbed.Eventually(t, "the Job's pod", func() error {
-		for _, pod := range s.node.Pods(t, s.Namespace, job) {
+		for _, pod := range s.node.Pods(t, s.Namespace, hook) {
 			name = pod.Name
 			return nil
 		}

@@ -55,6 +55,7 @@ func everyResourceAndTheWatcher(t *testing.T, s site) {
 		}
 		return nil
 	})
+	assert.NotContains(t, s.logs(t), "forbidden")
 }
 
 func foreignCRDIsLeftAlone(t *testing.T, s site) {
@@ -63,8 +64,10 @@ func foreignCRDIsLeftAlone(t *testing.T, s site) {
 	other.Deploy(t, s.values("migrations: {enabled: false}"))
 	before := s.crd(t, requestCRD)
 
+	widgets := platform.OldWidgets(t, s.Cluster, "external.example.com", 3)
 	s.TakeOwnership = true // as Flux does
-	s.deploy(t, "storageVersions: {externalMigrator: true}\ncommonLabels: {ours: 'yes'}")
-	require.Equal(t, "38", s.version(t))
+	s.deploy(t, "storageVersions: {externalMigrator: true, groups: [external.example.com]}\ncommonLabels: {ours: 'yes'}")
+	assert.Equal(t, []string{"v1"}, widgets.StoredVersions(t))
+	assert.NotContains(t, s.logs(t), "forbidden")
 	assert.Equal(t, before.GetResourceVersion(), s.crd(t, requestCRD).GetResourceVersion())
 }

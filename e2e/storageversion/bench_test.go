@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -20,7 +21,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
 
 	"github.com/cozystack/cozymigrate/e2e/internal/binary"
 	"github.com/cozystack/cozymigrate/e2e/internal/platform"
@@ -39,14 +42,15 @@ func BenchmarkRewriteRate(b *testing.B) {
 	var start time.Time
 	contend := func(name string, count int, rewrite func()) (perSecond float64) {
 		f.seed(b, count)
-		stop := probeLatency(b, c)
+		cpu, stop := serverCPU(b, c), probeLatency(b, c)
 		start = time.Now()
 		rewrite()
 		perSecond = float64(count) / time.Since(start).Seconds()
 		median, tail := stop()
+		cpu = (serverCPU(b, c) - cpu) / float64(count)
 		require.Equal(b, map[string]int{"v1": count}, f.InEtcd(b), name)
 		b.ReportMetric(perSecond, name+"-objects/s")
-		b.Logf("%-12s %6d objects %6.1f/s; another client saw p50 %s, p99 %s", name, count, perSecond, median, tail)
+		b.Logf("%-12s %6d objects %6.1f/s, %.1f ms of API server CPU each; another client saw p50 %s, p99 %s", name, count, perSecond, 1000*cpu, median, tail)
 		return perSecond
 	}
 
@@ -231,15 +235,28 @@ func (f *fixture) askKubernetes(b *testing.B) (firstWrite time.Time) {
 	}
 }
 
+// serverCPU is the API server's CPU time so far, in seconds. Other work on the machine disturbs it less than a rate.
+func serverCPU(b *testing.B, c *testbed.Cluster) (seconds float64) {
+	metrics, err := c.Client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(b.Context())
+	require.NoError(b, err)
+	_, value, _ := strings.Cut(string(metrics), "\nprocess_cpu_seconds_total ")
+	_, err = fmt.Sscan(value, &seconds)
+	require.NoError(b, err)
+	return seconds
+}
+
 // probeLatency reads a namespace twenty times a second until it is stopped.
 func probeLatency(b *testing.B, c *testbed.Cluster) (stop func() (median, p99 time.Duration)) {
+	cfg := rest.CopyConfig(c.Config)
+	cfg.Dial = new(net.Dialer).DialContext // a connection that the baselines do not share
+	client := kubernetes.NewForConfigOrDie(cfg)
 	ctx, cancel := context.WithCancel(b.Context())
 	var samples []time.Duration
 	var prober errgroup.Group
 	prober.Go(func() error {
 		for ticks := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-ticks {
 			start := time.Now()
-			if _, err := c.Client.CoreV1().Namespaces().Get(b.Context(), "default", metav1.GetOptions{}); err != nil {
+			if _, err := client.CoreV1().Namespaces().Get(b.Context(), "default", metav1.GetOptions{}); err != nil {
 				return err
 			}
 			samples = append(samples, time.Since(start).Round(100*time.Microsecond))
