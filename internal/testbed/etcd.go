@@ -24,7 +24,7 @@ func (c *Cluster) Raw(t T, prefix string) map[string]string {
 	t.Helper()
 	etcd := c.Etcd(t)
 	defer etcd.Close()
-	reply, err := etcd.Get(t.Context(), "/registry/"+prefix, clientv3.WithPrefix())
+	reply, err := etcd.Get(context.WithoutCancel(t.Context()), "/registry/"+prefix, clientv3.WithPrefix())
 	Must(t, err)
 	stored := make(map[string]string, len(reply.Kvs))
 	for _, kv := range reply.Kvs {
@@ -53,7 +53,7 @@ func (c *Cluster) Snapshot(t T) (restore func(T)) {
 		}
 		etcd := c.Etcd(t)
 		defer etcd.Close()
-		_, err := etcd.Txn(t.Context()).Then(ops...).Commit()
+		_, err := etcd.Txn(context.WithoutCancel(t.Context())).Then(ops...).Commit()
 		Must(t, err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"strings"
 
@@ -46,6 +47,14 @@ func (c *Cluster) Apply(t T, manifests string) {
 func (c *Cluster) Applyf(t T, format string, args ...any) {
 	t.Helper()
 	c.Apply(t, fmt.Sprintf(format, args...))
+}
+
+// ApplyFile is Apply for a file.
+func (c *Cluster) ApplyFile(t T, path string) {
+	t.Helper()
+	manifests, err := os.ReadFile(path)
+	Must(t, err)
+	c.Apply(t, string(manifests))
 }
 
 // Get reads an object, or returns nil if there is none. The name is "namespace/name" for a namespaced kind.
@@ -118,4 +127,30 @@ func (c *Cluster) resource(t T, kind schema.GroupVersionKind, namespace string) 
 		return errors.New("not in discovery")
 	})
 	return client
+}
+
+// Deny makes admission refuse the operations on a resource in a namespace unless a CEL expression holds.
+// probe, a dry run that the policy refuses, shows when it is in force.
+func (c *Cluster) Deny(t T, namespace, resource, operation, unless string, probe func() error) {
+	t.Helper()
+	c.Applyf(t, `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: %[1]s}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
+    resourceRules: [{apiGroups: ["*"], apiVersions: ["*"], resources: [%[2]s], operations: [%[3]s]}]
+  validations: [{expression: %[4]q, message: not on my watch}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: %[1]s}
+spec: {policyName: %[1]s, validationActions: [Deny]}`, namespace, resource, operation, unless)
+	Eventually(t, "the policy to be in force", func() error {
+		if err := probe(); err == nil || !strings.Contains(err.Error(), "not on my watch") {
+			return fmt.Errorf("the probe got: %w", err)
+		}
+		return nil
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -83,4 +84,59 @@ func Refuse(w http.ResponseWriter, code int, message string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
 	_ = json.NewEncoder(w).Encode(status) // the client may be gone
+}
+
+// Matches tells a request by its method and a part of its path. A dry run matches nothing.
+func Matches(r *http.Request, method, pathPart string) bool {
+	return r.Method == method && strings.Contains(r.URL.Path, pathPart) && !r.URL.Query().Has("dryRun")
+}
+
+// Before calls do once, just before the first matching request is passed on.
+func Before(method, pathPart string, do func()) Interceptor {
+	var once sync.Once
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if Matches(r, method, pathPart) {
+			once.Do(do)
+		}
+		next.ServeHTTP(w, r)
+	}
+}
+
+// Failing refuses every matching request.
+func Failing(method, pathPart string, code int, message string) Interceptor {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if Matches(r, method, pathPart) {
+			Refuse(w, code, message)
+			return
+		}
+		next.ServeHTTP(w, r)
+	}
+}
+
+// Hanging answers no matching request, and signals each on reached if there is room.
+func Hanging(method, pathPart string, reached chan<- struct{}) Interceptor {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if !Matches(r, method, pathPart) {
+			next.ServeHTTP(w, r)
+			return
+		}
+		Body(r)
+		select {
+		case reached <- struct{}{}:
+		default:
+		}
+		<-r.Context().Done()
+	}
+}
+
+// Tally counts the requests that pass.
+type Tally struct{ Requests, Writes atomic.Int64 }
+
+// Count is an Interceptor.
+func (t *Tally) Count(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	t.Requests.Add(1)
+	if IsWrite(r) {
+		t.Writes.Add(1)
+	}
+	next.ServeHTTP(w, r)
 }

@@ -1,0 +1,218 @@
+package rebind_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/cozystack/cozymigrate/e2e/internal/binary"
+	"github.com/cozystack/cozymigrate/e2e/internal/platform"
+	"github.com/cozystack/cozymigrate/internal/testbed"
+)
+
+const claimsPath = "/persistentvolumeclaims"
+
+func TestTheNewClaimIsTheOldOneWithAnotherClass(t *testing.T) {
+	s := newSite(t)
+	s.claim("data", func(c *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) {
+		c.Labels = map[string]string{"app": "shop"}
+		c.Annotations = map[string]string{"meta.helm.sh/release-name": "shop", "meta.helm.sh/release-namespace": "shop", corev1.BetaStorageClassAnnotation: "kubevirt"}
+		v.Annotations[corev1.BetaStorageClassAnnotation] = "kubevirt"
+		c.Spec.VolumeMode, v.Spec.VolumeMode = new(corev1.PersistentVolumeBlock), new(corev1.PersistentVolumeBlock)
+	})
+	s.claim("kept", func(c *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) {
+		c.Labels, v.Spec.PersistentVolumeReclaimPolicy = map[string]string{"app": "shop"}, corev1.PersistentVolumeReclaimRetain
+	})
+	s.claim("unselected")
+	s.Patch(t, "v1", "PersistentVolumeClaim", s.ns+"/data", `{"metadata":{"ownerReferences":[`+s.operator("postgres")+`]}}`)
+	old := s.getClaim("data")
+
+	plan := s.expectUntouched("--dry-run", "-l", "app=shop")
+	assert.Equal(t, binary.Counts{Planned: 2}, plan.Counts)
+	warnings := strings.Join(plan.Change("data").Warnings, "\n")
+	assert.Contains(t, warnings, "Helm release shop/shop")
+	assert.Contains(t, warnings, "owned by Lease postgres")
+
+	assert.Equal(t, binary.Counts{Done: 2}, s.rebind("-l", "app=shop").Counts)
+	s.expectClass("fast", "data")
+	s.expectClass("kubevirt", "unselected")
+	assert.Equal(t, corev1.PersistentVolumeReclaimRetain, s.volume("kept").Spec.PersistentVolumeReclaimPolicy)
+	assert.Equal(t, "fast", s.volume("data").Annotations[corev1.BetaStorageClassAnnotation])
+
+	now := s.getClaim("data")
+	old.Spec.StorageClassName, old.Annotations[corev1.BetaStorageClassAnnotation] = new("fast"), "fast"
+	for _, key := range []string{"pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"} {
+		delete(old.Annotations, key)
+	}
+	assert.Equal(t, old.Spec, now.Spec)
+	assert.Equal(t, old.Labels, now.Labels)
+	assert.Equal(t, old.Annotations, now.Annotations)
+	assert.Equal(t, old.OwnerReferences, now.OwnerReferences)
+	assert.NotContains(t, fmt.Sprint(now.ManagedFields), "cozymigrate", "the fields keep their managers")
+}
+
+func TestTheVolumeStaysRetainUntilTheNewClaimIsBound(t *testing.T) {
+	s := newSite(t)
+	s.claim("data")
+	s.Namespace(t, s.ns+"-other")
+	platform.InfraClaim(t, s.Cluster, s.ns+"-other", "data", "fast") // waits for any matching volume
+
+	// For a while, the program is shown a claim that is not Bound.
+	var delayed atomic.Int64
+	s.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if testbed.Matches(r, http.MethodGet, claimsPath+"/data") && s.volume("data").Spec.StorageClassName == "fast" && delayed.Add(1) <= 15 {
+			claim := s.getClaim("data")
+			claim.Kind, claim.APIVersion, claim.Status.Phase = "PersistentVolumeClaim", "v1", corev1.ClaimPending
+			assert.Equal(t, corev1.PersistentVolumeReclaimRetain, s.volume("data").Spec.PersistentVolumeReclaimPolicy)
+			w.Header().Set("Content-Type", "application/json")
+			assert.NoError(t, json.NewEncoder(w).Encode(claim))
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	s.rebind()
+	assert.Greater(t, delayed.Load(), int64(15))
+	s.expectClass("fast", "data")
+	assert.Nil(t, s.Get(t, "v1", "PersistentVolumeClaim", s.ns+"-other/data").Object["spec"].(map[string]any)["volumeName"])
+}
+
+func TestAClaimCreatedInTheGapIsLeftAlone(t *testing.T) {
+	s := newSite(t)
+	s.claim("data")
+	s.proxy.Intercept(testbed.Before(http.MethodPost, claimsPath, func() { platform.InfraClaim(t, s.Cluster, s.ns, "data", "kubevirt") }))
+	s.expectPending(s.rebind(), "data", "something else created a claim named data")
+	intruder := s.getClaim("data")
+	s.expectPending(s.rebind(), "data", "something else created")
+	assert.Equal(t, intruder.UID, s.getClaim("data").UID)
+	assert.Equal(t, corev1.ClaimPending, s.getClaim("data").Status.Phase)
+	assert.Equal(t, corev1.PersistentVolumeReclaimRetain, s.volume("data").Spec.PersistentVolumeReclaimPolicy)
+
+	s.Delete(t, "v1", "PersistentVolumeClaim", s.ns+"/data") // as the remedy says
+	s.awaitGone("data")
+	s.rebind()
+	s.expectClass("fast", "data")
+}
+
+func (s *site) awaitGone(claim string) {
+	testbed.Eventually(s.t, "the claim to go", func() error {
+		if s.Get(s.t, "v1", "PersistentVolumeClaim", s.ns+"/"+claim) != nil {
+			return fmt.Errorf("%s exists", claim)
+		}
+		return nil
+	})
+}
+
+func TestTheOldClaimComesBackIfTheNewOneIsRefused(t *testing.T) {
+	s := newSite(t)
+	s.claim("data")
+	probe := s.getClaim("data")
+	probe.ResourceVersion, probe.Spec.StorageClassName = "", new("fast")
+	s.proxy.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
+		s.Deny(t, s.ns, "persistentvolumeclaims", "CREATE", "object.spec.storageClassName != 'fast'", func() error {
+			_, err := s.Client.CoreV1().PersistentVolumeClaims(s.ns).Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{"All"}})
+			return err
+		})
+	}))
+	s.expectPending(s.rebind(), "data", "back with class kubevirt")
+	s.expectClass("kubevirt", "data")
+}
+
+func TestAPodThatAppearsBeforeTheDeleteStopsIt(t *testing.T) {
+	s := newSite(t)
+	old := s.claim("data")
+	s.proxy.Intercept(testbed.Before(http.MethodPatch, "/persistentvolumes/", func() { s.pod("late", "Running", "", "data") }))
+	s.expectPending(s.rebind(), "data", "Pod/late")
+	s.expectClass("kubevirt", "data")
+	assert.Equal(t, old.UID, s.getClaim("data").UID)
+}
+
+func TestAPodThatWinsTheRaceWithTheDeleteCostsNothing(t *testing.T) {
+	s := slowSite(t)
+	s.claim("data")
+	s.proxy.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
+		s.pod("late", "Running", "", "data")
+		// The delete lands now, before a controller can note the pod on the claim and so fail its precondition.
+		s.Delete(t, "v1", "PersistentVolumeClaim", s.ns+"/data")
+	}))
+	s.expectPending(s.rebind(), "data", "held by Pod/late")
+
+	s.Delete(t, "v1", "Pod", s.ns+"/late")
+	s.awaitGone("data")
+	s.rebind()
+	s.expectClass("fast", "data")
+}
+
+func TestUnfinishedWorkComesFirstWhateverTheFlags(t *testing.T) {
+	s := newSite(t)
+	s.claim("data")
+	s.killAt(http.MethodPost, claimsPath)
+	s.claim("fresh", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) { c.Labels = map[string]string{"only": "this"} })
+	s.proxy.Intercept(testbed.Before(http.MethodPatch, platform.VolumeName(s.ns, "fresh"), func() { s.expectClass("fast", "data") }))
+	assert.Equal(t, binary.Counts{Done: 2}, s.rebind("-l", "only=this").Counts)
+	s.expectClass("fast", "data", "fresh")
+}
+
+func TestADeadRunsDeleteCannotLandAfterItsJournalIsUndone(t *testing.T) {
+	s := newSite(t)
+	old := s.claim("data")
+	s.killAt(http.MethodDelete, claimsPath)
+	s.rebind("-l", "nothing=matches")
+	s.expectClass("kubevirt", "data")
+
+	late := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion}}
+	err := s.Client.CoreV1().PersistentVolumeClaims(s.ns).Delete(t.Context(), "data", late)
+	assert.True(t, apierrors.IsConflict(err), err)
+}
+
+func TestSIGTERMLetsTheClaimInFlightFinish(t *testing.T) {
+	s := newSite(t)
+	s.claim("a")
+	s.claim("b")
+	var run *binary.Process
+	var started sync.WaitGroup
+	started.Add(1)
+	s.proxy.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
+		started.Wait()
+		run.Signal(syscall.SIGTERM)
+	}))
+	run = binary.Start(t, s.proxy.Kubeconfig, s.args("--concurrency=1")...)
+	started.Done()
+	run.Wait().Expect(t, 1)
+
+	moved, left := "a", "b"
+	if *s.getClaim("a").Spec.StorageClassName != "fast" {
+		moved, left = left, moved
+	}
+	s.expectClass("fast", moved)
+	s.expectClass("kubevirt", left)
+}
+
+func TestRequestsDoNotGrowWithPods(t *testing.T) {
+	s := newSite(t)
+	requests := func() int64 {
+		var tally testbed.Tally
+		s.proxy.Intercept(tally.Count)
+		require.Equal(t, 5, s.rebind("--dry-run").Counts.Planned)
+		return tally.Requests.Load()
+	}
+	for i := range 5 {
+		s.claim(fmt.Sprint("idle", i))
+	}
+	few := requests()
+	s.claim("busy")
+	for i := range 40 {
+		s.pod(fmt.Sprint("web", i), "Running", "", "busy")
+	}
+	assert.Equal(t, few, requests())
+}

@@ -1,0 +1,89 @@
+package runner_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
+
+	"github.com/cozystack/cozymigrate/e2e/internal/binary"
+)
+
+func TestWrongUsageExitsWithTwo(t *testing.T) {
+	for _, args := range [][]string{
+		{"upp"}, {"up", "extra"}, {"up", "--nope"}, {"up", "--target=x"}, {"up", "--in-use=maybe"}, {"up", "-o", "xml"}, {"up", "--concurrency=0"},
+		{"up", "--scripts=/nowhere"}, {"run"}, {"run", "x"}, {"stamp", "--", "-1"}, {"rebind", "--from=a"}, {"rebind", "--from=a", "--to=b", "-l", "=="},
+	} {
+		result := binary.Run(t, os.DevNull, args...).Expect(t, 2)
+		assert.Contains(t, result.Stderr, "--help", args)
+		assert.Empty(t, result.Stdout, args)
+	}
+}
+
+func TestCommandsThatNeedNoCluster(t *testing.T) {
+	assert.Contains(t, binary.OK(t, os.DevNull).Stdout, "Usage:")
+	assert.Contains(t, binary.OK(t, os.DevNull, "completion", "bash").Stdout, "cozymigrate")
+	assert.Equal(t, 38, binary.JSON[struct{ Target int }](t, os.DevNull, "version").Target)
+	assert.Contains(t, binary.Run(t, os.DevNull, "status").Expect(t, 1).Stderr, "--kubeconfig")
+}
+
+func TestEveryFormatSaysTheSame(t *testing.T) {
+	s := newSite(t, "35")
+	for line := range strings.Lines(s.run(0, "up", "--log-format=json", "--target=37").Stderr) {
+		assert.True(t, json.Valid([]byte(line)), line)
+	}
+	for _, command := range [][]string{{"plan"}, {"status"}, {"history"}, {"run", "35"}, {"stamp", "37"}} {
+		fromYAML, err := yaml.YAMLToJSON([]byte(s.run(0, append(command, "-o", "yaml")...).Stdout))
+		require.NoError(t, err)
+		assert.JSONEq(t, s.run(0, append(command, "-o", "json")...).Stdout, string(fromYAML), command)
+		assert.NotContains(t, s.run(0, command...).Output(), "\x1b", "no colour without a terminal")
+	}
+}
+
+func TestRunLeavesTheCounterAndStampIsRecorded(t *testing.T) {
+	s := newSite(t, "garbage")
+	s.run(0, "run", "36")
+	assert.Equal(t, "garbage", s.version())
+	s.run(1, "run", "12")
+
+	s.run(0, "stamp", "40")
+	s.run(0, "stamp", "36")
+	assert.Equal(t, "36", s.version())
+	runs := s.history().Runs
+	require.Len(t, runs, 3)
+	assert.Equal(t, "run", runs[0].Command)
+	assert.NotEmpty(t, runs[0].Build)
+	assert.Equal(t, `version set to 40 by hand; it was "garbage"`, runs[1].Message)
+}
+
+func TestANumberThatRanUnderAnotherNameWasNeverRun(t *testing.T) {
+	s := newSite(t, "36")
+	s.script(36, "")
+	s.run(0, "up", "--no-builtin")
+	require.NoError(t, os.Remove(filepath.Join(s.dir, "36")))
+
+	m := s.status().Migrations[1]
+	assert.Equal(t, "never-run", m.State)
+	assert.Contains(t, m.Detail, "number 36 ran as script-36")
+	s.run(0, "run", "36")
+	assert.Equal(t, "skipped", s.states()[m.Name])
+}
+
+func TestFiftyRetriesOfAFailingMigration(t *testing.T) {
+	s := newSite(t, "38")
+	s.script(38, "")
+	s.script(39, "exit 7")
+	for range 50 {
+		s.run(1, "up")
+	}
+	assert.Equal(t, 1, strings.Count(strings.Join(s.read("ran"), " "), "38"), "finished work is not repeated")
+	runs := s.history().Runs
+	require.Len(t, runs, 2)
+	assert.Equal(t, 50, runs[1].Attempts)
+	assert.Contains(t, runs[1].Message, "exit status 7")
+}

@@ -1,0 +1,234 @@
+// Package tenants_test runs migration 37 from a management cluster into tenant clusters.
+package tenants_test
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/cozystack/cozymigrate/e2e/internal/binary"
+	"github.com/cozystack/cozymigrate/e2e/internal/node"
+	"github.com/cozystack/cozymigrate/e2e/internal/platform"
+	"github.com/cozystack/cozymigrate/internal/testbed"
+)
+
+type fleet struct {
+	management *testbed.Cluster
+	tenants    [3]*testbed.Cluster
+}
+
+var (
+	shared = testbed.Shared[fleet]{Start: func(t testbed.T) (f fleet) {
+		f.management = testbed.Start(t, testbed.Options{})
+		platform.InstallFlux(t, f.management)
+		platform.SetVersion(t, f.management, platform.Namespace, "37")
+		for i := range f.tenants {
+			f.tenants[i] = testbed.Start(t, testbed.Options{Controllers: true})
+			node.Pretend(t, f.tenants[i])
+			platform.TenantClasses(t, f.tenants[i], "kubevirt", "replicated", "local")
+		}
+		return f
+	}}
+	turn sync.Mutex // the migration covers the whole fleet, so tests take turns
+)
+
+type site struct {
+	fleet
+	t *testing.T
+}
+
+func newSite(t *testing.T) *site {
+	f := shared.Get(t)
+	t.Parallel()
+	turn.Lock()
+	t.Cleanup(turn.Unlock)
+	restore := f.management.Snapshot(t)
+	t.Cleanup(func() {
+		restore(t)
+		for _, c := range f.tenants {
+			platform.RemoveClaims(t, c, "default")
+		}
+	})
+	return &site{f, t}
+}
+
+// tenant enrols cluster i as t<i>/app, behind a proxy, with a claim "data" on the infra class local.
+func (s *site) tenant(i int) *testbed.Proxy {
+	namespace, proxy := fmt.Sprint("t", i), s.tenants[i].Proxy(s.t, nil)
+	platform.Tenant(s.t, s.management, namespace, "app", "", testbed.Kubeconfig(s.t, proxy.Config))
+	platform.Claim(s.t, s.tenants[i], "default", "data")
+	platform.InfraClaim(s.t, s.management, namespace, platform.VolumeName("default", "data"), "local")
+	return proxy
+}
+
+func (s *site) up(flags ...string) binary.Migration {
+	s.t.Helper()
+	result := binary.JSON[binary.Report](s.t, s.management.Kubeconfig, append([]string{"up"}, flags...)...).Migrations[0]
+	s.t.Logf("up %v: %+v", flags, result.Changes)
+	return result
+}
+
+func (s *site) expectClass(i int, claim, class string) {
+	s.t.Helper()
+	assert.NoError(s.t, platform.CheckClaim(s.t, s.tenants[i], "default", claim, class))
+}
+
+func TestATenantThatNeverAnswersHoldsNobodyUp(t *testing.T) {
+	s := newSite(t)
+	s.tenant(0)
+	s.tenant(1)
+	// The third is reached, and then hangs until the others have finished and it has run out of time.
+	sleeper := s.tenant(2)
+	sleeper.Intercept(testbed.Hanging(http.MethodGet, "/persistentvolume", nil))
+	assert.Equal(t, binary.Counts{Done: 2, Pending: 1}, s.up("--tenant-timeout=8s").Counts)
+	s.expectClass(0, "data", "local")
+	s.expectClass(1, "data", "local")
+	assert.Equal(t, "38", platform.Version(t, s.management, platform.Namespace))
+
+	sleeper.Intercept(testbed.Hanging(http.MethodGet, "/", nil))
+	assert.Contains(t, s.up().Changes[0].Reason, "unreachable")
+	assert.Contains(t, binary.OK(t, s.management.Kubeconfig, "status").Stdout, "t2/app")
+
+	sleeper.Intercept(nil)
+	assert.Equal(t, binary.Counts{Done: 1}, s.up().Counts)
+	s.expectClass(2, "data", "local")
+	assert.Zero(t, binary.JSON[binary.Status](t, s.management.Kubeconfig, "status").PendingCount)
+}
+
+func TestTheClassIsNeverGuessed(t *testing.T) {
+	s := newSite(t)
+	s.tenant(0)
+	c := s.tenants[0]
+	attribute := func(_ *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) {
+		v.Spec.CSI.VolumeAttributes["infraStorageClassName"] = "replicated"
+	}
+	platform.Claim(t, c, "default", "by-attribute", attribute)
+	platform.Claim(t, c, "default", "infra-wins", attribute)
+	platform.InfraClaim(t, s.management, "t0", platform.VolumeName("default", "infra-wins"), "local")
+	platform.Claim(t, c, "default", "unknown")
+	platform.InfraClaim(t, s.management, "default", platform.VolumeName("default", "unknown"), "local") // another tenant's
+
+	assert.Contains(t, s.up().Change("unknown").Remedy, "--fallback-class")
+	s.expectClass(0, "by-attribute", "replicated")
+	s.expectClass(0, "infra-wins", "local")
+	s.expectClass(0, "unknown", "kubevirt")
+
+	s.up("--fallback-class=local")
+	s.expectClass(0, "unknown", "local")
+
+	platform.Claim(t, c, "default", "to-default")
+	c.Patch(t, "storage.k8s.io/v1", "StorageClass", "replicated", `{"metadata":{"annotations":{"storageclass.kubernetes.io/is-default-class":"true"}}}`)
+	binary.OK(t, s.management.Kubeconfig, "run", "37", "--fallback-class=@default")
+	s.expectClass(0, "to-default", "replicated")
+}
+
+func TestAFailedReadOfTheInfraClaimsFailsTheRun(t *testing.T) {
+	s := newSite(t)
+	s.tenant(0)
+	proxy := s.management.Proxy(t, testbed.Failing(http.MethodGet, "/persistentvolumeclaims", 403, "denied"))
+	assert.Contains(t, binary.Run(t, proxy.Kubeconfig, "up", "--fallback-class=replicated").Expect(t, 1).Stderr, "infra claims")
+	s.expectClass(0, "data", "kubevirt")
+	assert.Equal(t, "37", platform.Version(t, s.management, platform.Namespace))
+}
+
+func TestCanariesAndOptOuts(t *testing.T) {
+	s := newSite(t)
+	for i := range s.tenants {
+		s.tenant(i)
+	}
+	s.management.Patch(t, platform.FluxAPI, "HelmRelease", "t2/app", `{"metadata":{"annotations":{"cozymigrate.cozystack.io/skip-rebind":"true"}}}`)
+	assert.Equal(t, binary.Counts{Done: 1, Skipped: 1, Pending: 1}, s.up("--tenants=t0/app").Counts)
+	s.expectClass(1, "data", "kubevirt")
+	assert.Equal(t, binary.Counts{Done: 1, Skipped: 1}, s.up().Counts)
+	s.expectClass(1, "data", "local")
+	s.expectClass(2, "data", "kubevirt")
+}
+
+func TestATenantOutsideTheCanaryIsStillRestored(t *testing.T) {
+	s := newSite(t)
+	proxy, reached := s.tenant(0), make(chan struct{}, 1)
+	platform.Deployment(t, s.tenants[0], "default", "web", 2, "data")
+	proxy.Intercept(testbed.Hanging(http.MethodPost, "/persistentvolumeclaims", reached))
+	run := binary.Start(t, s.management.Kubeconfig, "up", "--in-use=restart")
+	<-reached
+	run.Kill()
+	proxy.Intercept(nil)
+	s.management.Delete(t, "coordination.k8s.io/v1", "Lease", platform.Namespace+"/cozystack-version-lock")
+
+	s.up("--tenants=elsewhere")
+	s.expectClass(0, "data", "local")
+	platform.AwaitReady(t, s.tenants[0], "default", "web", 2)
+}
+
+func TestATenantsKubeconfigIsUntrusted(t *testing.T) {
+	s := newSite(t)
+	var outside testbed.Tally
+	elsewhere := s.management.Proxy(t, outside.Count)
+	marker := filepath.Join(t.TempDir(), "ran")
+	kubeconfig := func(cluster, user string) []byte {
+		return fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}], clusters: [{name: c, cluster: {server: %q, %s}}], users: [{name: u, user: {%s}}]}`,
+			elsewhere.Config.Host, cluster, user)
+	}
+	redirecting := s.tenants[0].Proxy(t, func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+		http.Redirect(w, r, elsewhere.Config.Host+r.URL.Path, http.StatusTemporaryRedirect)
+	})
+	shouting := s.tenants[0].Proxy(t, testbed.Failing(http.MethodGet, "/api/", 403, "\x1b[2J\u009b\u202e"+strings.Repeat("!", 1<<20)))
+	flooding := s.tenants[0].Proxy(t, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { _, _ = w.Write(make([]byte, 17<<20)) })
+	cases := map[string]struct {
+		kubeconfig []byte
+		reason     string
+	}{
+		"exec":      {kubeconfig("", "exec: {apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never, command: touch, args: ["+marker+"]}"), "exec plugin"},
+		"provider":  {kubeconfig("", "auth-provider: {name: oidc}"), "auth provider"},
+		"token":     {kubeconfig("insecure-skip-tls-verify: true", "tokenFile: "+s.management.Kubeconfig), "local file"},
+		"key":       {kubeconfig("", "client-key: "+s.management.Kubeconfig), "local file"},
+		"ca":        {kubeconfig("certificate-authority: "+s.management.Kubeconfig, "token: hunter2"), "local file"},
+		"garbage":   {[]byte("users: hunter2"), "not a kubeconfig"},
+		"no-server": {[]byte("{apiVersion: v1, kind: Config}"), "no complete current context"},
+		"empty":     {nil, "no kubeconfig yet"},
+		"redirect":  {testbed.Kubeconfig(t, redirecting.Config), "redirect"},
+		"shouting":  {testbed.Kubeconfig(t, shouting.Config), `\x1b[2J\u009b\u202e`},
+		"flooding":  {testbed.Kubeconfig(t, flooding.Config), "too large"},
+	}
+	for name, c := range cases {
+		platform.Tenant(t, s.management, "hostile", name, "", c.kubeconfig)
+	}
+
+	changes := s.up().Changes
+	require.Len(t, changes, len(cases))
+	for _, item := range changes {
+		assert.Contains(t, item.Reason, cases[strings.TrimPrefix(item.Cluster, "hostile/")].reason, item.Cluster)
+	}
+	for _, command := range []string{"plan", "status"} {
+		output := binary.OK(t, s.management.Kubeconfig, command).Output()
+		assert.NotRegexp(t, "hunter2|[\x1b\u009b\u202e]", output)
+		assert.Less(t, len(output), 20<<10)
+	}
+	assert.Zero(t, outside.Requests.Load())
+	assert.NoFileExists(t, marker)
+}
+
+func TestTheAddressFitsWhereTheRunnerIs(t *testing.T) {
+	s := newSite(t)
+	var public, internal testbed.Tally
+	s.tenant(0).Intercept(public.Count)
+	svc := s.tenants[0].Proxy(t, internal.Count)
+	s.management.Patch(t, "v1", "Secret", "t0/app-admin-kubeconfig", fmt.Sprintf(`{"stringData":{"super-admin.svc":%q}}`, testbed.Kubeconfig(t, svc.Config)))
+
+	path, err := binary.Path()
+	require.NoError(t, err)
+	binary.Exec(t, []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBECONFIG=" + os.DevNull}, path, "plan", "--kubeconfig", s.management.Kubeconfig).Wait().Expect(t, 0)
+	assert.Zero(t, public.Requests.Load())
+	assert.NotZero(t, internal.Requests.Swap(0))
+	s.up()
+	assert.Zero(t, internal.Requests.Load())
+	s.expectClass(0, "data", "local")
+}
