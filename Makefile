@@ -5,6 +5,7 @@ export GOFLAGS += -trimpath
 # $(call tool,FOLDER,NAME) is the path of a tool pinned in hack/tools, built on first use.
 tool = "$$(go -C hack/tools/$(1) tool -n $(2))"
 CONTROLLER_GEN = $(call tool,controller-gen,controller-gen)
+GENERATED = charts/cozymigrate/files/crds/* internal/testbed/*.yaml docs/*-reference.md
 
 .DEFAULT_GOAL := help
 .PHONY: $(shell sed -n 's/^\([a-z-]*\):.*/\1/p' Makefile)
@@ -18,15 +19,26 @@ build: ## Build ./cozymigrate
 test: control-plane ## Run every test, with a seeded sample of the faults
 	go test -timeout 40m -parallel 4 $(TESTFLAGS) ./...
 
-lint: ## Run go vet and golangci-lint
+chaos: control-plane ## Try every fault at every write (about half an hour)
+	go test -timeout 3h -parallel 4 -v ./e2e/chaos -faults 0
+
+bench: control-plane ## Measure speed and memory against baselines (about half an hour)
+	go test -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v ./e2e/rebind ./e2e/fleet ./e2e/storageversion
+
+lint: ## Run go vet and golangci-lint, and check that generated files are current
 	go vet ./...
 	$(call tool,lint,golangci-lint) run
+	@before=$$(cksum $(GENERATED)) && $(MAKE) -s generate && [ "$$before" = "$$(cksum $(GENERATED))" ] || \
+		{ echo "Generated files were out of date. Run make generate and commit the result." >&2; exit 1; }
 
 generate: ## Regenerate the CRDs and the reference pages
 	$(CONTROLLER_GEN) crd paths=./runner/internal/api output:crd:dir=charts/cozymigrate/files/crds
-	go -C hack/tools/controller-gen tool controller-gen crd:maxDescLen=0 paths=github.com/fluxcd/helm-controller/api/v2 output:crd:dir=$(CURDIR)/e2e/internal/platform
+	cd hack/tools/controller-gen && go tool controller-gen crd:maxDescLen=0 paths=github.com/fluxcd/helm-controller/api/v2 output:crd:dir=$(CURDIR)/internal/testbed
 	go run ./hack/chartref
-	go run ./hack/cliref
+	go build -o bin/ . && hack/cliref.sh bin/cozymigrate > docs/cli-reference.md
+
+new-migration: ## Add a migration and its test (NAME=drop-old-label)
+	@go run ./hack/newmigration "$$NAME"
 
 control-plane: ## Build and cache etcd, kube-apiserver and kube-controller-manager (minutes, once)
 	@go run ./hack/controlplane >/dev/null

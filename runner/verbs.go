@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -133,21 +132,17 @@ func (o *Object) write(ctx context.Context, attempt func(*Object) error) error {
 	})
 }
 
-var admissionName = regexp.MustCompile(`(webhook|ValidatingAdmissionPolicy) ["'][\w.-]+["']`)
-
-// judge makes a refusal of this one object pending. What admission says of a Secret may quote it, so that is left out.
+// judge makes a refusal of this one object pending.
 func (o *Object) judge(err error) error {
 	if !kube.IsRefusal(err) {
 		return err
 	}
-	reason := "the API server refused it: " + err.Error()
-	if isSecret(&o.Unstructured) {
-		reason = "the API server refused it (its message is not shown for a Secret)"
-		if name := admissionName.FindString(err.Error()); name != "" {
-			reason += ", through " + name
-		}
+	// Inline values hold passwords as often as Secrets do.
+	confidential := isSecret(&o.Unstructured) || o.GetKind() == "HelmRelease"
+	return &Pending{
+		Reason: "the API server refused it: " + kube.Unquoted(err, confidential),
+		Remedy: "make the object acceptable, or exempt it from the policy, then run again",
 	}
-	return &Pending{Reason: reason, Remedy: "make the object acceptable, or exempt it from the policy, then run again"}
 }
 
 func isSecret(u *unstructured.Unstructured) bool {

@@ -61,7 +61,7 @@ storageVersions:
     enabled: false
     # How many pods. One leads at a time.
     replicas: 1
-    # The address for probes and metrics (`--listen`). Empty means every address. With `hostNetwork`, `127.0.0.1` keeps them on the node.
+    # The address for probes and metrics (`--listen`). Empty means every address. `127.0.0.1` keeps them on the node, and needs `hostNetwork`, or the probes fail.
     host: ""
     # The port for probes and metrics (`--listen`).
     port: 8080

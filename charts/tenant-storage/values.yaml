@@ -1,4 +1,4 @@
-# The name of the tenant's Kubernetes app, in this namespace. Empty means the release's name.
+# The name of the tenant's HelmRelease in this namespace, as in its Secret `<cluster>-admin-kubeconfig`. Empty means the release's name.
 cluster: ""
 
 filter:

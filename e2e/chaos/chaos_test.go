@@ -35,7 +35,7 @@ func (w *world) undisturbed(t *testing.T) (state map[string]string, faults []tes
 		tr.suffer(in)
 		state, faults = tr.state(), in.Faults()
 		assert.Subset(t, state, map[string]string{
-			"breaches": "", "status": "version 38, 1 pending", "stored": "map[v1:2] [v1] map[]", "journals": "0", "Progressing": "False", "Degraded": "False",
+			"breaches": "", "status": "version " + platform.Target + ", 1 pending", "stored": "map[v1:2] [v1] map[]", "journals": "0", "Progressing": "False", "Degraded": "False",
 			"idle": "<nil>", "files": "<nil>", "data-db-0": "<nil>", "data-db-1": "<nil>",
 		})
 		assert.NotContains(t, state["values"], "storageClass")

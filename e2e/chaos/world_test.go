@@ -47,7 +47,7 @@ func newWorld(t *testing.T) *world {
 	root, err := binary.Root()
 	require.NoError(t, err)
 	m.ApplyFile(t, filepath.Join(root, "charts/cozymigrate/files/crds/cozymigrate.cozystack.io_migrationstatuses.yaml"))
-	platform.InstallFlux(t, m)
+	m.InstallFlux(t)
 	platform.SetVersion(t, m, platform.Namespace, "35")
 	w.widgets = platform.OldWidgets(t, m, "example.com", 2)
 	platform.Tenant(t, m, "acme", "app", `values: {storageClass: replicated, a: 1}, valuesFrom: [{kind: Secret, name: values}, {kind: Secret, name: broken}]`,

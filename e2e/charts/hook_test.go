@@ -19,16 +19,16 @@ func installUpgradeRollBackUninstall(t *testing.T, s site) {
 	assert.Equal(t, "36", s.version(t))
 
 	s.deploy(t, "commonLabels: {revision: second}")
-	assert.Equal(t, "38", s.version(t))
+	assert.Equal(t, platform.Target, s.version(t))
 	assert.Equal(t, "second", s.crd(t, statusCRD).GetLabels()["revision"], "CRDs upgrade with the chart")
 
 	s.Rollback(t)
-	assert.Equal(t, "38", s.version(t))
+	assert.Equal(t, platform.Target, s.version(t))
 	s.deploy(t, "migrations: {targetVersion: 36}")
-	assert.Equal(t, "38", s.version(t), "an older chart succeeds and never lowers the counter")
+	assert.Equal(t, platform.Target, s.version(t), "an older chart succeeds and never lowers the counter")
 
 	s.Uninstall(t)
-	assert.Equal(t, "38", s.version(t))
+	assert.Equal(t, platform.Target, s.version(t))
 	assert.Nil(t, s.Cluster.Get(t, "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "cozymigrate."+s.Namespace))
 	for _, name := range []string{statusCRD, requestCRD, stateCRD} {
 		crd := s.crd(t, name)
@@ -50,7 +50,7 @@ func failedHookIsReplaced(t *testing.T, s site) {
 	s.setVersion(t, "35")
 	s.deploy(t, "")
 	assert.NotEqual(t, failed, s.hookJob(t).UID)
-	assert.Equal(t, "38", s.version(t))
+	assert.Equal(t, platform.Target, s.version(t))
 }
 
 func earlyHookHasItsRights(t *testing.T, s site) {
@@ -64,7 +64,7 @@ func earlyHookHasItsRights(t *testing.T, s site) {
 	assert.NotNil(t, s.Cluster.Get(t, "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", account+"."+s.Namespace))
 
 	s.deploy(t, "migrations: {"+hooks+"}")
-	assert.Equal(t, "38", s.version(t))
+	assert.Equal(t, platform.Target, s.version(t))
 }
 
 func renderedOfflineAndApplied(t *testing.T, s site) {
@@ -76,7 +76,7 @@ func renderedOfflineAndApplied(t *testing.T, s site) {
 	assert.Equal(t, "35", s.version(t))
 	s.Cluster.Patch(t, "v1", "Pod", s.Namespace+"/"+held, `{"metadata":{"labels":{"`+node.ManualLabel+`":null}}}`)
 	s.awaitJobs(t, 1)
-	assert.Equal(t, "38", s.version(t))
+	assert.Equal(t, platform.Target, s.version(t))
 }
 
 // This one also covers the node's way of running a pod where there are no user namespaces.
@@ -99,7 +99,7 @@ func jobFromTheCronJob(t *testing.T, s site) {
 	s.Cluster.Patch(t, "batch/v1", "CronJob", s.Namespace+"/"+s.Name,
 		fmt.Sprintf(`{"status":{"lastScheduleTime":%q}}`, time.Now().AddDate(-1, 0, -1).Format(time.RFC3339)), "status")
 	s.awaitJobs(t, 2)
-	assert.Equal(t, "38", s.version(t))
+	assert.Equal(t, platform.Target, s.version(t))
 }
 
 func workOutlastsTheTimeout(t *testing.T, s site) {
@@ -112,5 +112,5 @@ func workOutlastsTheTimeout(t *testing.T, s site) {
 	s.deploy(t, "")
 	assert.Equal(t, map[string]int{"v1": 300}, widgets.InEtcd(t))
 	assert.Equal(t, []string{"v1"}, widgets.StoredVersions(t))
-	assert.Equal(t, "38", s.version(t))
+	assert.Equal(t, platform.Target, s.version(t))
 }

@@ -137,4 +137,8 @@ func TestRights(t *testing.T) {
 		}
 	}
 	assert.Equal(t, [][]string{{"", "example.com"}}, wildcards)
+
+	for _, rule := range rules("{migrations: {builtin: false}, storageVersions: {enabled: false}}") {
+		assert.NotSubset(t, rule.Verbs, []string{"patch"}, "with only scripts to run")
+	}
 }

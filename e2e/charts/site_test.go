@@ -31,7 +31,7 @@ func TestInstalls(t *testing.T) {
 	t.Parallel()
 	cluster := testbed.Start(t, testbed.Options{Controllers: true})
 	runner := node.Run(t, cluster)
-	platform.InstallFlux(t, cluster)
+	cluster.InstallFlux(t)
 	t.Logf("pods run inside the image's root: %t", runner.Confines)
 
 	for _, c := range []struct {

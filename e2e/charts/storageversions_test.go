@@ -18,7 +18,7 @@ import (
 // The rights are narrowed throughout, so that no wildcard covers for a missing rule.
 func everyResourceAndTheWatcher(t *testing.T, s site) {
 	const groups = "groups: [needed.example.com, watched.example.com, policy]"
-	s.setVersion(t, "38")
+	s.setVersion(t, platform.Target)
 
 	needed := platform.OldWidgets(t, s.Cluster, "needed.example.com", 3)
 	s.deploy(t, "storageVersions: {"+groups+"}")

@@ -76,7 +76,7 @@ func TestEmptyLookupFallsBack(t *testing.T) {
 func TestTenantStorage(t *testing.T) {
 	t.Parallel()
 	infra, tenant := testbed.Start(t, testbed.Options{}), testbed.Start(t, testbed.Options{})
-	platform.InstallFlux(t, infra)
+	infra.InstallFlux(t)
 	infra.Apply(t, `
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: ceph}, provisioner: rbd.csi.ceph.com}
 ---
@@ -91,6 +91,11 @@ parameters: {linstor.csi.linbit.com/allowRemoteVolumeAccess: "false"}
 	t.Run("filters and the default", func(t *testing.T) { filtersAndTheDefault(t, infra) })
 	t.Run("two releases share a namespace", func(t *testing.T) { twoReleasesShareANamespace(t, infra) })
 	t.Run("the kubevirt class stays until retired", func(t *testing.T) { legacyClassStays(t, infra, tenant) })
+	t.Run("a tenant's own class is not taken over", func(t *testing.T) {
+		tenant.Apply(t, `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: own}, provisioner: example.com/own}`)
+		release := helm.Release{Cluster: tenant, Chart: "tenant-storage-classes", Namespace: "default", Name: "clash"}
+		assert.ErrorContains(t, release.TryDeploy(t, "storageClasses: {own: {infraStorageClass: own, default: true}}"), "filter.exclude")
+	})
 }
 
 func filtersAndTheDefault(t *testing.T, infra *testbed.Cluster) {

@@ -21,7 +21,7 @@ func TestWholeStory(t *testing.T) {
 	w := play(t, &out)
 
 	assert.Equal(t, facts{
-		"counter":                "38",
+		"counter":                platform.Target,
 		"widgets in etcd":        "50 as v1",
 		"widgets storedVersions": "v1",
 		"alpha inline values":    `{"host":"alpha.example.com"}`,
@@ -44,7 +44,7 @@ func TestWholeStory(t *testing.T) {
 	_, status, _ := strings.Cut(out.String(), "==> cozymigrate status")
 	status, readings, _ := strings.Cut(status, "==>")
 	assert.Contains(t, status, "default/database", "status names the mounted claim")
-	assert.Regexp(t, `counter +before +35\n +after +38`, readings)
+	assert.Regexp(t, `counter +before +35\n +after +`+platform.Target, readings)
 	assert.NotContains(t, strings.ToLower(out.String()), "forbidden", "the chart's RBAC lacks something")
 }
 
@@ -58,7 +58,7 @@ func TestInterruptCleansUp(t *testing.T) {
 	err := perform(ctx, func(t testbed.T) {
 		cluster = testbed.Start(t, testbed.Options{})
 		interrupt()
-		platform.InstallFlux(t, cluster)
+		cluster.InstallFlux(t)
 	})
 	require.ErrorIs(t, err, errInterrupted)
 	_, err = cluster.Client.Discovery().ServerVersion()

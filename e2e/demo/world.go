@@ -29,7 +29,7 @@ func (w *world) tenants() []tenant { return []tenant{w.alpha, w.beta} }
 func newWorld(t testbed.T) *world {
 	w := &world{management: testbed.Start(t, testbed.Options{Controllers: true})}
 	w.node = node.Run(t, w.management)
-	platform.InstallFlux(t, w.management)
+	w.management.InstallFlux(t)
 	platform.SetVersion(t, w.management, platform.Namespace, "35")
 	w.widgets = platform.OldWidgets(t, w.management, "example.com", 50)
 	w.management.Apply(t, `

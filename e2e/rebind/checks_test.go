@@ -19,10 +19,12 @@ const optOut = `{"metadata":{"annotations":{"cozymigrate.cozystack.io/skip-rebin
 
 func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 	s := newSite(t)
-	for _, name := range []string{"mounted", "completed", "finalized", "resizing", "growing", "opted-out", "denied", "undeletable"} {
+	for _, name := range []string{"mounted", "completed", "finalized", "resizing", "growing", "opted-out", "denied", "undeletable", "frozen"} {
 		s.claim(name)
 	}
-	s.claim("foreign", func(_ *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) { v.Spec.CSI.Driver = "other.example.com" })
+	s.claim("foreign", func(_ *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) {
+		v.Spec.CSI.Driver = "other.example.com"
+	})
 	s.claim("bulky", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
 		c.Annotations = map[string]string{"big": strings.Repeat("x", 200<<10)}
 	})
@@ -37,7 +39,7 @@ func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 	patch("opted-out", optOut)
 	platform.InfraClaim(t, s.Cluster, s.ns, "unbound", "kubevirt")
 	claims := s.Client.CoreV1().PersistentVolumeClaims(s.ns)
-	s.Deny(t, s.ns, "persistentvolumeclaims", "CREATE, DELETE", "request.name != (request.operation == 'CREATE' ? 'denied' : 'undeletable')", func() error {
+	s.Deny(t, s.ns, "persistentvolumeclaims", "CREATE, DELETE, UPDATE", "request.name != {'CREATE': 'denied', 'DELETE': 'undeletable', 'UPDATE': 'frozen'}[request.operation]", func() error {
 		return claims.Delete(t.Context(), "undeletable", metav1.DeleteOptions{DryRun: []string{"All"}})
 	})
 
@@ -45,7 +47,7 @@ func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 	for name, reason := range map[string]string{
 		"mounted": "Pod/web", "completed": "Pod/backup", "finalized": "example.com/backup", "resizing": "resize", "growing": "resize",
 		"denied": "the new claim was refused", "undeletable": "deleting the old claim", "foreign": "other.example.com",
-		"bulky": "too large", "unbound": "Pending, not Bound",
+		"bulky": "too large", "frozen": "annotating the claim", "unbound": "Pending, not Bound",
 	} {
 		s.expectPending(result, name, reason)
 	}
@@ -53,7 +55,7 @@ func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 	binary.Run(t, s.Kubeconfig, s.args("--strict")...).Expect(t, 3)
 
 	s.Patch(t, "v1", "Namespace", s.ns, optOut)
-	assert.Equal(t, binary.Counts{Skipped: 11}, s.expectUntouched().Counts)
+	assert.Equal(t, binary.Counts{Skipped: 12}, s.expectUntouched().Counts)
 }
 
 func TestATerminatingNamespaceIsLeftAlone(t *testing.T) {

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -157,7 +156,9 @@ func TestUnfinishedWorkComesFirstWhateverTheFlags(t *testing.T) {
 	s := newSite(t)
 	s.claim("data")
 	s.killAt(http.MethodPost, claimsPath)
-	s.claim("fresh", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) { c.Labels = map[string]string{"only": "this"} })
+	s.claim("fresh", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
+		c.Labels = map[string]string{"only": "this"}
+	})
 	s.proxy.Intercept(testbed.Before(http.MethodPatch, platform.VolumeName(s.ns, "fresh"), func() { s.expectClass("fast", "data") }))
 	assert.Equal(t, binary.Counts{Done: 2}, s.rebind("-l", "only=this").Counts)
 	s.expectClass("fast", "data", "fresh")
@@ -198,21 +199,28 @@ func TestSIGTERMLetsTheClaimInFlightFinish(t *testing.T) {
 	s.expectClass("kubevirt", left)
 }
 
-func TestRequestsDoNotGrowWithPods(t *testing.T) {
+func TestPodsAreNotListedForEachClaim(t *testing.T) {
 	s := newSite(t)
-	requests := func() int64 {
-		var tally testbed.Tally
-		s.proxy.Intercept(tally.Count)
-		require.Equal(t, 5, s.rebind("--dry-run").Counts.Planned)
-		return tally.Requests.Load()
-	}
-	for i := range 5 {
-		s.claim(fmt.Sprint("idle", i))
-	}
-	few := requests()
-	s.claim("busy")
-	for i := range 40 {
-		s.pod(fmt.Sprint("web", i), "Running", "", "busy")
-	}
-	assert.Equal(t, few, requests())
+	const claims = 12
+	platform.Times(claims, func(i int) { s.claim(fmt.Sprint("c", i)) })
+	platform.Times(250, func(i int) { s.pod(fmt.Sprint("web", i), "Succeeded", "") })
+	var lists atomic.Int64
+	var late sync.Once
+	s.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if testbed.Matches(r, http.MethodGet, "/pods") {
+			lists.Add(1)
+		}
+		// A pod that only the watch can tell of, for a claim that has not had its turn.
+		if testbed.Matches(r, http.MethodDelete, claimsPath) {
+			late.Do(func() {
+				s.pod("late", "Running", "", map[bool]string{false: "c0", true: "c1"}[strings.HasSuffix(r.URL.Path, "/c0")])
+			})
+		}
+		next.ServeHTTP(w, r)
+	})
+	result := s.rebind("--concurrency=1")
+	assert.Equal(t, binary.Counts{Done: claims - 1, Pending: 1}, result.Counts)
+	assert.Contains(t, fmt.Sprint(result.Changes), "Pod/late began to use")
+	const pages, passes = 3, 4 // the plan, the start of the watch, the claim in use, the plan again
+	assert.LessOrEqual(t, lists.Load(), int64(pages*passes+1))
 }

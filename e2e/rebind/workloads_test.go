@@ -175,6 +175,45 @@ func TestAnIdleClaimDoesNotRaceItsStatefulSet(t *testing.T) {
 	assert.Equal(t, "fast", *s.set("db").Spec.VolumeClaimTemplates[0].Spec.StorageClassName)
 }
 
+func TestASetIsNotMadeAnewWhileASpareClaimIsAway(t *testing.T) {
+	s := newSite(t)
+	platform.StatefulSet(t, s.Cluster, s.ns, "db", 1)
+	s.Patch(t, "apps/v1", "StatefulSet", s.ns+"/db", `{"spec":{"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}`)
+	old := s.set("db")
+	s.claim("data-db-1", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
+		c.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(old, appsv1.SchemeGroupVersion.WithKind("StatefulSet"))}
+	})
+
+	s.proxy.Intercept(testbed.Failing(http.MethodPost, claimsPath, 403, "denied"))
+	s.expectPending(s.rebind(restart), "db", "data-db-1 is unfinished")
+	assert.Equal(t, old.UID, s.set("db").UID)
+
+	s.proxy.Intercept(nil)
+	assert.Zero(t, s.rebind(restart).Counts.Pending)
+	s.expectClass("fast", "data-db-0", "data-db-1")
+}
+
+func TestAClaimThatIsAwayStaysPendingWhenItsWorkloadIsDone(t *testing.T) {
+	s := newSite(t)
+	s.claim("away")
+	s.claim("other")
+	platform.Deployment(t, s.Cluster, s.ns, "web", 1, "away", "other")
+	var failedOnce atomic.Bool
+	s.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if testbed.Matches(r, http.MethodPost, claimsPath) && strings.Contains(testbed.Body(r), "away") ||
+			testbed.Matches(r, http.MethodPatch, platform.VolumeName(s.ns, "other")) && !failedOnce.Swap(true) {
+			testbed.Refuse(w, http.StatusForbidden, "denied")
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	s.expectPending(s.rebind(restart), "away", "neither the new claim nor the old one")
+
+	s.proxy.Intercept(nil)
+	assert.Zero(t, s.rebind(restart).Counts.Pending)
+	s.expectClass("fast", "away", "other")
+}
+
 func TestTheTemplatesOfASetAtZeroAreCorrected(t *testing.T) {
 	s := newSite(t)
 	platform.StatefulSet(t, s.Cluster, s.ns, "db", 0)

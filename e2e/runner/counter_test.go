@@ -47,6 +47,7 @@ func TestAStampNeverOverwritesAnotherVersion(t *testing.T) {
 	s.proxy.Intercept(testbed.Before(http.MethodGet, "/customresourcedefinitions", func() { s.setVersion("50") }))
 	assert.Contains(t, s.run(1, "up").Stderr, "something else changed it")
 	assert.Equal(t, "50", s.version())
+	assert.Contains(t, s.history().Runs[0].Message, "something else changed it")
 }
 
 func TestRunsThatWriteNothing(t *testing.T) {
@@ -63,6 +64,7 @@ func TestRunsThatWriteNothing(t *testing.T) {
 		{"38", []string{"up", "--storage-versions=needed"}, 0, "Nothing to run"},
 		{"41", []string{"up", "--strict"}, 0, "above the target"},
 		{"33", []string{"up"}, 1, "no migration 33"},
+		{"33", []string{"status"}, 0, "no migration 33"},
 		{"35", []string{"up", "--target=40"}, 1, "no migration 38"},
 		{"v35", []string{"up"}, 1, `"v35"`},
 		{"-1", []string{"status"}, 1, `"-1"`},
@@ -127,6 +129,18 @@ func TestTransientErrorsAreRetried(t *testing.T) {
 	})
 	s.run(0, "up")
 	assert.Equal(t, "38", s.version())
+}
+
+func TestADeadlineBeforeThePlanLeavesTheMigrationPending(t *testing.T) {
+	s := newSite(t, "37")
+	s.proxy.Intercept(testbed.Hanging(http.MethodGet, "/helmreleases", nil))
+	assert.Contains(t, s.run(0, "up", "--timeout=5s").Stdout, "not planned")
+	assert.Equal(t, "38", s.version())
+	assert.Equal(t, 1, s.status().PendingCount)
+
+	s.proxy.Intercept(nil)
+	s.run(0, "up")
+	assert.Zero(t, s.status().PendingCount)
 }
 
 func TestTheEnvironmentOfTheShellRunner(t *testing.T) {

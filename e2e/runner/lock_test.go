@@ -85,6 +85,11 @@ func TestSIGTERMFreesTheLockAndDoesNotStamp(t *testing.T) {
 	assert.Equal(t, "36", s.version())
 	assert.Empty(t, s.status().LockHolder)
 	assert.Equal(t, "interrupted", s.states()["drop-storage-class-value"])
+
+	s.proxy.Intercept(nil)
+	s.run(0, "stamp", "38")
+	assert.Contains(t, s.run(0, "up", "--target=37").Stderr, "is unfinished")
+	assert.Contains(t, s.run(0, "up").Stdout, "36 drop-storage-class-value", "a stamp does not make it forgotten")
 }
 
 func TestATimeoutWhileWaitingLeavesTheHolderAlone(t *testing.T) {

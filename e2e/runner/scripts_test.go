@@ -80,6 +80,18 @@ func TestAScriptKilledAfterStampingRunsAgain(t *testing.T) {
 	assert.Equal(t, "39", s.version())
 }
 
+func TestACounterMovedByHandAfterAKillIsNotLowered(t *testing.T) {
+	s := newSite(t, "38")
+	s.script(38, gate)
+	s.stampDuring("45", "up").Kill()
+	s.expireLock()
+	assert.Contains(t, s.run(1, "up").Stderr, "stamp N")
+	assert.Equal(t, "45", s.version())
+
+	s.run(0, "stamp", "45")
+	assert.Equal(t, 45, s.status().Version)
+}
+
 func TestAScriptsChildrenStopWithTheRun(t *testing.T) {
 	for name, stop := range map[string]func(*site, *binary.Process){
 		"SIGTERM":  func(_ *site, run *binary.Process) { run.Signal(syscall.SIGTERM) },

@@ -22,6 +22,8 @@ var (
 	namespaces atomic.Int64
 )
 
+func init() { binary.Package = "./e2e/runner/testdata/program" }
+
 // site is a counter in a namespace of its own, and a folder of scripts.
 type site struct {
 	*testbed.Cluster

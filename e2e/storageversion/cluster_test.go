@@ -221,4 +221,9 @@ func secretRefused(t *testing.T, c *testbed.Cluster, _ string) {
 	assert.Contains(t, run.Stdout, `default/s3: status 400 from webhook "judge.example.com"`)
 	assert.NotContains(t, run.Output(), "hunter2")
 	assert.NotContains(t, fmt.Sprint(migrations(t, c, "")), "hunter2")
+
+	assert.Contains(t, binary.Run(t, c.Kubeconfig, only("core")...).Expect(t, 3).Stdout, "default/s3", "a later run remembers it")
+	c.Delete(t, "v1", "Secret", "default/s3")
+	binary.OK(t, c.Kubeconfig, only("core")...)
+	assert.Contains(t, binary.Run(t, c.Kubeconfig, only("apps", "secrets")...).Expect(t, 3).Stdout, "not in --storage-groups")
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -28,7 +29,7 @@ type fleet struct {
 var (
 	shared = testbed.Shared[fleet]{Start: func(t testbed.T) (f fleet) {
 		f.management = testbed.Start(t, testbed.Options{})
-		platform.InstallFlux(t, f.management)
+		f.management.InstallFlux(t)
 		platform.SetVersion(t, f.management, platform.Namespace, "37")
 		for i := range f.tenants {
 			f.tenants[i] = testbed.Start(t, testbed.Options{Controllers: true})
@@ -91,7 +92,7 @@ func TestATenantThatNeverAnswersHoldsNobodyUp(t *testing.T) {
 	assert.Equal(t, binary.Counts{Done: 2, Pending: 1}, s.up("--tenant-timeout=8s").Counts)
 	s.expectClass(0, "data", "local")
 	s.expectClass(1, "data", "local")
-	assert.Equal(t, "38", platform.Version(t, s.management, platform.Namespace))
+	assert.Equal(t, platform.Target, platform.Version(t, s.management, platform.Namespace))
 
 	sleeper.Intercept(testbed.Hanging(http.MethodGet, "/", nil))
 	assert.Contains(t, s.up().Changes[0].Reason, "unreachable")
@@ -166,6 +167,17 @@ func TestATenantOutsideTheCanaryIsStillRestored(t *testing.T) {
 	s.up("--tenants=elsewhere")
 	s.expectClass(0, "data", "local")
 	platform.AwaitReady(t, s.tenants[0], "default", "web", 2)
+}
+
+func TestATenantWhereTheRebindCommandRunsIsLeftToIt(t *testing.T) {
+	s := newSite(t)
+	proxy, reached := s.tenant(0), make(chan struct{}, 1)
+	proxy.Intercept(testbed.Hanging(http.MethodGet, "/persistentvolumes", reached))
+	run := binary.Start(t, proxy.Kubeconfig, "rebind", "--from=kubevirt", "--to=local")
+	<-reached
+	assert.Contains(t, s.up().Changes[0].Reason, "the rebind command is at work")
+	run.Signal(syscall.SIGTERM)
+	run.Wait()
 }
 
 func TestATenantsKubeconfigIsUntrusted(t *testing.T) {

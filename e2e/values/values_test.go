@@ -30,7 +30,7 @@ const ns = "tenant"
 var (
 	shared = testbed.Shared[*testbed.Cluster]{Start: func(t testbed.T) *testbed.Cluster {
 		c := testbed.Start(t, testbed.Options{})
-		platform.InstallFlux(t, c)
+		c.InstallFlux(t)
 		platform.SetVersion(t, c, platform.Namespace, "36")
 		c.Namespace(t, ns)
 		return c

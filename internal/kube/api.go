@@ -3,10 +3,8 @@ package kube
 import (
 	"context"
 	"errors"
-	"regexp"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -21,24 +19,6 @@ var Conflicts = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 2, Jitter:
 
 // ErrTimeout says that the condition given to Await did not come to hold.
 var ErrTimeout = errors.New("timed out")
-
-var rbacDenial = regexp.MustCompile(`cannot \w+ resource "`)
-
-// IsUnauthorized tells a missing permission from a refusal by admission; both are a 403.
-func IsUnauthorized(err error) bool {
-	return apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) && rbacDenial.MatchString(err.Error())
-}
-
-var webhookFailure = regexp.MustCompile(`failed calling webhook|admission webhook "[^"]*" denied`)
-
-// IsRefusal tells that the server turned down one object, by validation or admission.
-func IsRefusal(err error) bool {
-	if err == nil || IsUnauthorized(err) {
-		return false
-	}
-	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) ||
-		apierrors.IsRequestEntityTooLargeError(err) || webhookFailure.MatchString(err.Error())
-}
 
 // Each lists page by page, and holds only one page at a time.
 func Each[Item runtime.Object, List runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), opts metav1.ListOptions, visit func(Item) error) error {

@@ -73,14 +73,14 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if ctx.Err() != nil || !transient(resp, err) {
 			return resp, err
 		}
-		pause := max(backoff.Step(), takeRetryAfter(resp))
+		pause, asked := backoff.Step(), takeRetryAfter(resp)
 		if time.Now().Add(pause).After(giveUp) {
 			if err != nil {
 				return nil, errors.New(err.Error()) // unwrapped, or client-go would start retrying it afresh
 			}
 			return resp, nil
 		}
-		if err := Sleep(ctx, pause); err != nil {
+		if err := Sleep(ctx, max(pause, asked)); err != nil {
 			return nil, err
 		}
 	}
@@ -170,5 +170,5 @@ func takeRetryAfter(resp *http.Response) time.Duration {
 	}
 	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After")) // absent or malformed: our own backoff applies
 	resp.Header.Del("Retry-After")
-	return time.Duration(min(seconds, 3600)) * time.Second
+	return time.Duration(min(seconds, 60)) * time.Second
 }

@@ -3,6 +3,7 @@ package rebind
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -59,8 +60,13 @@ func nameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-// maxListBytes bounds what one list keeps, since a tenant's API server can send without end.
-const maxListBytes = 32 << 20
+const (
+	pageSize = 100
+	// maxListBytes bounds what one list keeps, since a tenant's API server can send without end.
+	maxListBytes = 32 << 20
+)
+
+var errTooMany = errors.New("there are too many; use `rebind` on one namespace at a time")
 
 type sized interface {
 	runtime.Object
@@ -71,13 +77,13 @@ type sized interface {
 func collect[Item sized, List runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), selector string, keep func(Item) bool) ([]Item, error) {
 	var kept []Item
 	size := 0
-	err := kube.Each(ctx, list, metav1.ListOptions{LabelSelector: selector, Limit: 100}, func(item Item) error {
+	err := kube.Each(ctx, list, metav1.ListOptions{LabelSelector: selector, Limit: pageSize}, func(item Item) error {
 		if keep != nil && !keep(item) {
 			return nil
 		}
 		const overhead = 512 // of a struct, however empty
 		if size += overhead + item.Size(); size > maxListBytes {
-			return fmt.Errorf("a list of %T is over %d MiB; use `rebind` on one namespace at a time", item, maxListBytes>>20)
+			return fmt.Errorf("a list of %T is over %d MiB: %w", item, maxListBytes>>20, errTooMany)
 		}
 		kept = append(kept, item)
 		return nil

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/cozystack/cozymigrate/internal/text"
@@ -121,17 +122,21 @@ func (c *Cluster) rehearse(ctx context.Context, m *candidate) error {
 		return err
 	}
 	namespace := m.claim.Namespace
-	if err := c.mayDo(ctx, permission{namespace, "", "persistentvolumeclaims", "get"}, permission{namespace, "", "persistentvolumeclaims", "patch"},
-		permission{"", "", "persistentvolumes", "get"}); err != nil {
+	if err := c.mayDo(ctx, permission{namespace, "", "persistentvolumeclaims", "get"}, permission{"", "", "persistentvolumes", "get"}); err != nil {
 		return err
 	}
 	// A name in use is noticed after admission, and quota counts the old claim twice here; checkQuota knows better.
-	_, err = c.Client.CoreV1().PersistentVolumeClaims(namespace).Create(ctx, j.successor(m.to), metav1.CreateOptions{DryRun: dryRun})
+	claims := c.Client.CoreV1().PersistentVolumeClaims(namespace)
+	_, err = claims.Create(ctx, j.successor(m.to), metav1.CreateOptions{DryRun: dryRun})
 	if !apierrors.IsAlreadyExists(err) && !exceedsQuota(err) && err != nil {
 		return refused(ctx, "the new claim", err)
 	}
 	if err := rehearseDelete(ctx, c.Client.CoreV1().RESTClient(), "persistentvolumeclaims", m.claim); err != nil {
 		return refused(ctx, "deleting the old claim", err)
+	}
+	mark := metadataPatch{Annotations: map[string]*string{markAnnotation: new(string(m.claim.UID))}}
+	if _, err := claims.Patch(ctx, m.claim.Name, types.MergePatchType, mark.bytes(), metav1.PatchOptions{DryRun: dryRun}); err != nil {
+		return refused(ctx, "annotating the claim", err)
 	}
 	after := retained(m.volume, j)
 	after.Spec.StorageClassName = m.to

@@ -46,7 +46,7 @@ func (c *Cluster) move(ctx context.Context, m *candidate) error {
 			obstacle = ignoreGone(c.Client.CoreV1().PersistentVolumeClaims(j.Claim.Namespace).Delete(ctx, j.Claim.Name, exactly(j.Claim)))
 		}
 		// What the delete came to is read from the cluster, not from its reply.
-		err = c.finish(ctx, j, volume)
+		err = c.track(c.claimSubject(j.Claim), c.finish(ctx, j, volume))
 		if errors.Is(err, errUndone) {
 			return cmp.Or(obstacle, err)
 		}

@@ -73,7 +73,7 @@ func (c *Cluster) planMoves(ctx context.Context) ([]runner.Change, error) {
 		}
 	}
 	_ = rehearsals.Wait() // errors travel in the candidates
-	return c.changes(ctx, s, all), nil
+	return append(c.tracked(), c.changes(ctx, s, all)...), nil
 }
 
 func (c *Cluster) consider(s *survey, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) *candidate {
@@ -135,6 +135,8 @@ func (c *Cluster) checkUsers(s *survey, m *candidate) error {
 	const byHand = "stop it yourself, then run again"
 	for _, pod := range m.pods {
 		switch owner := metav1.GetControllerOf(pod); {
+		case pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > time.Minute: // a restart would be in vain
+			return pending("find what keeps it, such as a lost node, then run again", "in use by Pod/%s, which should have stopped long ago", pod.Name)
 		case is(owner, "Job") && owned(s.jobs, owner) != nil:
 			return pending(awaitIt, "in use by Pod/%s of the running Job %s", pod.Name, owner.Name)
 		case disposable(pod), replica && pod.Name == podName(m.set, m.ordinal) && (owner == nil || owner.UID == m.set.UID):
@@ -185,6 +187,9 @@ func (c *Cluster) changes(ctx context.Context, s *survey, all []*candidate) (cha
 	for _, moves := range sharingWorkloads(stopped) {
 		changes = append(changes, c.scaleChange(ctx, moves))
 	}
+	// The sets wait for the rest. A spare claim that was away while its set was made anew would come back
+	// with a dead owner, and be collected as garbage.
+	changes = append(changes, runner.Change{Independent: false})
 	for _, set := range s.sets {
 		changes = append(changes, c.setChange(ctx, s, set, bySet[set]))
 	}

@@ -30,19 +30,19 @@ func claimsOf(pod *corev1.Pod) (claims []types.NamespacedName) {
 	return claims
 }
 
-// podsUsing lists the pods that refer to a wanted claim, in whatever phase: a finished pod holds a claim too.
-func (c *Cluster) podsUsing(ctx context.Context, namespace string, wanted func(types.NamespacedName) bool) ([]*corev1.Pod, error) {
-	return collect(ctx, c.Client.CoreV1().Pods(namespace).List, "", func(pod *corev1.Pod) bool {
-		pod.ManagedFields, pod.Annotations = nil, nil
-		pod.Spec, pod.Status = corev1.PodSpec{Volumes: pod.Spec.Volumes}, corev1.PodStatus{Phase: pod.Status.Phase}
-		return slices.ContainsFunc(claimsOf(pod), wanted)
-	})
+// uses tells a pod that refers to a wanted claim, in whatever phase: a finished pod holds a claim too.
+// It trims the pod to what is needed later.
+func uses(pod *corev1.Pod, wanted func(types.NamespacedName) bool) bool {
+	pod.ManagedFields, pod.Annotations = nil, nil
+	pod.Spec, pod.Status = corev1.PodSpec{Volumes: pod.Spec.Volumes}, corev1.PodStatus{Phase: pod.Status.Phase}
+	return slices.ContainsFunc(claimsOf(pod), wanted)
 }
 
 func (c *Cluster) holders(ctx context.Context, claims ...*corev1.PersistentVolumeClaim) ([]*corev1.Pod, error) {
-	return c.podsUsing(ctx, claims[0].Namespace, func(name types.NamespacedName) bool {
+	wanted := func(name types.NamespacedName) bool {
 		return slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return claim.Name == name.Name })
-	})
+	}
+	return collect(ctx, c.Client.CoreV1().Pods(claims[0].Namespace).List, "", func(pod *corev1.Pod) bool { return uses(pod, wanted) })
 }
 
 // stillIdle asks the server whether anything has come to use the claim, or is about to.
@@ -56,7 +56,7 @@ func (c *Cluster) stillIdle(ctx context.Context, m *candidate) error {
 			return m.needsRestart()
 		}
 	}
-	pods, err := c.holders(ctx, m.claim)
+	pods, err := c.lastLook(ctx, m.claim)
 	if err == nil && len(pods) > 0 {
 		return pending("run again when it is free", "%s began to use claim %s just then", podNames(pods), m.claim.Name)
 	}

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"github.com/spf13/pflag"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
+	"github.com/cozystack/cozymigrate/internal/lock"
 	"github.com/cozystack/cozymigrate/runner"
 )
 
@@ -32,6 +34,13 @@ const DefaultClass = "@default"
 // maxInFlight keeps within a controller manager's default 20 requests a second. More claims at once would
 // finish no sooner, and each would be unusable for longer.
 const maxInFlight = 4
+
+const goOn = "run again: it goes on from where it stopped"
+
+// Lock is the Lease that the rebind command holds: a second run would take its journals for a dead run's.
+func Lock(client kubernetes.Interface, log *slog.Logger) *lock.Lock {
+	return lock.New(client, metav1.NamespaceSystem, "cozymigrate-rebind", log)
+}
 
 // InUse says what becomes of a claim that a pod uses.
 type InUse string
@@ -82,8 +91,10 @@ type Cluster struct {
 	slots chan struct{}
 
 	waitedForClass bool
-	resumed        map[string]bool // volumes whose journal this run took up
-	access         sync.Map        // of permission → func() error
+	resumed        map[string]bool      // volumes whose journal this run took up
+	followers      map[string]*follower // by namespace
+	halfDone       sync.Map             // of runner.Subject → error, for what this run could not finish
+	access         sync.Map             // of permission → func() error
 }
 
 // New prepares a cluster. It sends no request.
@@ -91,7 +102,7 @@ func New(opts Options) *Cluster {
 	if opts.Selector == nil {
 		opts.Selector = labels.Everything()
 	}
-	return &Cluster{Options: opts, slots: make(chan struct{}, min(opts.Concurrency, maxInFlight)), resumed: map[string]bool{}}
+	return &Cluster{Options: opts, slots: make(chan struct{}, min(opts.Concurrency, maxInFlight)), resumed: map[string]bool{}, followers: map[string]*follower{}}
 }
 
 // Plan returns all the cluster's work as one change.
@@ -125,11 +136,28 @@ func (c *Cluster) change(subject runner.Subject, action string, apply func(conte
 		select {
 		case c.slots <- struct{}{}:
 			defer func() { <-c.slots }()
-			return confine(ctx, apply(ctx), "run again: it goes on from where it stopped")
+			return confine(ctx, apply(ctx), goOn)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}}
+}
+
+// track remembers how work with a journal ended, because a later plan cannot see a claim or a set that is away.
+func (c *Cluster) track(subject runner.Subject, err error) error {
+	if err == nil || errors.Is(err, errUndone) {
+		c.halfDone.Delete(subject)
+	} else {
+		c.halfDone.Store(subject, confine(context.Background(), err, goOn))
+	}
+	return err
+}
+
+func (c *Cluster) tracked() (changes []runner.Change) {
+	for subject, err := range c.halfDone.Range {
+		changes = append(changes, runner.Change{Subject: subject.(runner.Subject), Independent: true, Err: err.(error)})
+	}
+	return changes
 }
 
 // unreadable judges an error in reading the cluster as a whole.

@@ -78,6 +78,11 @@ func (c *Cluster) whileOrphaned(ctx context.Context, name metav1.Object, classes
 	if err := checkSet(set); err != nil {
 		return err
 	}
+	if volumes, err := c.journalledVolumes(ctx, set); err != nil {
+		return err
+	} else if len(volumes) > 0 {
+		return pending("resolve that first", "the rebinding of its claim %s is unfinished", volumes[0].Spec.ClaimRef.Name)
+	}
 	j := newWorkloadJournal("StatefulSet", set)
 	j.StatefulSet, j.Classes = &appsv1.StatefulSet{ObjectMeta: set.ObjectMeta, Spec: set.Spec}, classes
 	return c.disturb(ctx, j, func() error {
@@ -215,28 +220,41 @@ func (c *Cluster) restoreSet(ctx context.Context, j *workloadJournal) error {
 	return err
 }
 
+// templateOf names the template that a claim of the set comes from, or is empty for any other claim.
+func templateOf(set *appsv1.StatefulSet, namespace, claim string) string {
+	for _, template := range set.Spec.VolumeClaimTemplates {
+		if _, found := ordinalOf(claim, template.Name, set.Name); found && namespace == set.Namespace {
+			return template.Name
+		}
+	}
+	return ""
+}
+
+// journalledVolumes lists the set's volumes whose rebinding is unfinished.
+func (c *Cluster) journalledVolumes(ctx context.Context, set *appsv1.StatefulSet) ([]*corev1.PersistentVolume, error) {
+	return collect(ctx, c.Client.CoreV1().PersistentVolumes().List, "", func(v *corev1.PersistentVolume) bool {
+		return journalled(v) && v.Spec.ClaimRef != nil && templateOf(set, v.Spec.ClaimRef.Namespace, v.Spec.ClaimRef.Name) != ""
+	})
+}
+
 // movedClasses fails while a claim of the set is away, since the controller would put an empty one in its place.
 func (c *Cluster) movedClasses(ctx context.Context, j *workloadJournal) (map[string]string, error) {
-	templateOf := func(namespace, claim string) string {
-		for _, template := range j.StatefulSet.Spec.VolumeClaimTemplates {
-			if _, found := ordinalOf(claim, template.Name, j.Name); found && namespace == j.Namespace {
-				return template.Name
-			}
-		}
-		return ""
-	}
-	away, err := collect(ctx, c.Client.CoreV1().PersistentVolumes().List, "", func(v *corev1.PersistentVolume) bool {
-		return journalled(v) && v.Spec.ClaimRef != nil && templateOf(v.Spec.ClaimRef.Namespace, v.Spec.ClaimRef.Name) != ""
-	})
+	volumes, err := c.journalledVolumes(ctx, j.StatefulSet)
 	if err != nil {
 		return nil, err
 	}
-	if len(away) > 0 {
-		return nil, fmt.Errorf("it stays deleted, with its other pods running, until claim %s is back on PersistentVolume/%s", away[0].Spec.ClaimRef.Name, away[0].Name)
+	for _, volume := range volumes {
+		claim, err := c.getClaim(ctx, &metav1.ObjectMeta{Namespace: j.Namespace, Name: volume.Spec.ClaimRef.Name})
+		if err != nil {
+			return nil, err
+		}
+		if claim == nil || claim.DeletionTimestamp != nil || !reservedFor(volume, claim) {
+			return nil, fmt.Errorf("it stays deleted, with its other pods running, until claim %s is back on PersistentVolume/%s", volume.Spec.ClaimRef.Name, volume.Name)
+		}
 	}
 	classes := map[string]string{}
 	_, err = collect(ctx, c.Client.CoreV1().PersistentVolumeClaims(j.Namespace).List, "", func(claim *corev1.PersistentVolumeClaim) bool {
-		if template := templateOf(claim.Namespace, claim.Name); j.Classes[template] != "" && !slices.ContainsFunc(j.StatefulSet.Spec.VolumeClaimTemplates,
+		if template := templateOf(j.StatefulSet, claim.Namespace, claim.Name); j.Classes[template] != "" && !slices.ContainsFunc(j.StatefulSet.Spec.VolumeClaimTemplates,
 			func(t corev1.PersistentVolumeClaim) bool { return t.Name == template && ClassOf(&t) == ClassOf(claim) }) {
 			classes[template] = j.Classes[template]
 		}

@@ -3,6 +3,7 @@ package rebind
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -15,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/internal/text"
 	"github.com/cozystack/cozymigrate/runner"
 )
@@ -136,6 +138,9 @@ func (c *Cluster) rehearseSet(ctx context.Context, set *appsv1.StatefulSet, clas
 	_, err := c.Client.AppsV1().StatefulSets(namespace).Create(ctx, successorSet(set, classes), metav1.CreateOptions{DryRun: dryRun})
 	if apierrors.IsAlreadyExists(err) {
 		return nil // noticed after admission
+	}
+	if kube.IsRefusal(err) {
+		err = errors.New(kube.Unquoted(err, true)) // a pod template can hold credentials
 	}
 	return refused(ctx, "creating the StatefulSet again", err)
 }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // survey is what a plan knows of a cluster. It takes one list of each kind, however many claims there are.
@@ -92,7 +93,18 @@ func (c *Cluster) surveyClasses(ctx context.Context, s *survey) error {
 }
 
 func (c *Cluster) surveyWorkloads(ctx context.Context, s *survey) (err error) {
-	pods, err := c.podsUsing(ctx, c.Namespace, func(claim types.NamespacedName) bool { return s.classOf[claim] == c.From })
+	counts := map[string]int{}
+	for _, claim := range s.claims {
+		counts[claim.Namespace] = 0
+	}
+	pods, err := collect(ctx, c.Client.CoreV1().Pods(c.Namespace).List, "", func(pod *corev1.Pod) bool {
+		if count, wanted := counts[pod.Namespace]; wanted {
+			if counts[pod.Namespace]++; count == pageSize && c.followers[pod.Namespace] == nil {
+				c.followers[pod.Namespace] = &follower{lifetime: ctx, used: sets.New[string]()}
+			}
+		}
+		return uses(pod, func(claim types.NamespacedName) bool { return s.classOf[claim] == c.From })
+	})
 	for _, pod := range pods {
 		for _, claim := range claimsOf(pod) {
 			s.pods[claim] = append(s.pods[claim], pod)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,9 @@ const (
 	workloadKey       = "journal.json"
 	workloadFormat    = 1
 )
+
+// restoreGrace leaves time to start a workload again after a claim has used up its own grace.
+const restoreGrace = kube.Grace + 5*time.Second
 
 // workloadJournal is how to put a workload back. Its JSON is a stored format: see docs/formats.md.
 type workloadJournal struct {
@@ -45,6 +49,10 @@ func newWorkloadJournal(kind string, object metav1.Object) *workloadJournal {
 
 func (j *workloadJournal) secretName() string { return "cozymigrate-" + string(j.UID) }
 
+func (c *Cluster) workloadSubject(j *workloadJournal) runner.Subject {
+	return runner.Subject{Cluster: c.Cluster, Kind: j.Kind, Namespace: j.Namespace, Name: j.Name}
+}
+
 func workloadPermissions(namespace string, more ...permission) []permission {
 	return append(more, permission{workloadNamespace, "", "secrets", "create"}, permission{workloadNamespace, "", "secrets", "get"},
 		permission{workloadNamespace, "", "secrets", "delete"}, permission{namespace, "", "pods", "delete"})
@@ -55,7 +63,7 @@ func (c *Cluster) disturb(ctx context.Context, j *workloadJournal, work func() e
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	late, cancel := kube.Outlast(ctx, kube.Grace)
+	late, cancel := kube.Outlast(ctx, restoreGrace)
 	defer cancel()
 	secrets := c.Client.CoreV1().Secrets(workloadNamespace)
 	content := encode(j)
@@ -70,7 +78,7 @@ func (c *Cluster) disturb(ctx context.Context, j *workloadJournal, work func() e
 		}
 	}
 	err = work()
-	return cmp.Or(c.restore(late, j), err)
+	return cmp.Or(c.track(c.workloadSubject(j), c.restore(late, j)), err)
 }
 
 func (c *Cluster) restore(ctx context.Context, j *workloadJournal) error {
@@ -79,8 +87,8 @@ func (c *Cluster) restore(ctx context.Context, j *workloadJournal) error {
 		put = c.restoreSet
 	}
 	if err := put(ctx, j); err != nil {
-		return confine(ctx, fmt.Errorf("%s %s is not restored yet: %w", j.Kind, j.Name, err),
-			fmt.Sprintf("remove the cause and run again; Secret/%s/%s holds the way back", workloadNamespace, j.secretName()))
+		return pending(fmt.Sprintf("remove the cause and run again; Secret/%s/%s holds the way back", workloadNamespace, j.secretName()),
+			"%s %s is not restored yet: %s", j.Kind, j.Name, kube.Unquoted(err, true))
 	}
 	return ignoreGone(c.Client.CoreV1().Secrets(workloadNamespace).Delete(ctx, j.secretName(), metav1.DeleteOptions{}))
 }
@@ -95,8 +103,7 @@ func (c *Cluster) unfinishedWorkloads(ctx context.Context) ([]runner.Change, err
 			changes = append(changes, runner.Change{Subject: c.subject("Secret", secret), Independent: true, Err: err})
 			continue
 		}
-		subject := runner.Subject{Cluster: c.Cluster, Kind: j.Kind, Namespace: j.Namespace, Name: j.Name}
-		changes = append(changes, c.change(subject, "restore it after an interrupted run", func(ctx context.Context) error {
+		changes = append(changes, c.change(c.workloadSubject(j), "restore it after an interrupted run", func(ctx context.Context) error {
 			ctx, cancel := kube.Outlast(ctx, kube.Grace)
 			defer cancel()
 			return c.restore(ctx, j)

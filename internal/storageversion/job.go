@@ -176,7 +176,7 @@ func (j *job) suspend(ctx context.Context, p *pass, cause error) error {
 		return cause
 	}
 	refused := p.refused.pending()
-	if err := j.mark(late, failed, "ObjectsRefused", refused.Error()); err != nil {
+	if err := j.mark(late, failed, objectsRefused, refused.Error()); err != nil {
 		return err
 	}
 	return refused

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -24,6 +25,8 @@ const (
 	running   = "Running"
 	succeeded = "Succeeded"
 	failed    = "Failed"
+
+	objectsRefused = "ObjectsRefused"
 )
 
 // migration is a StorageVersionMigration.
@@ -83,6 +86,23 @@ func (m *migration) resource() schema.GroupResource {
 
 func (m *migration) open() bool {
 	return !holds(m.Status.Conditions, succeeded) && !holds(m.Status.Conditions, failed)
+}
+
+// leftRefusals tells that the latest of a resource's finished migrations could not rewrite some objects.
+func leftRefusals(migrations []*migration) (refused bool) {
+	var latest time.Time
+	for _, m := range migrations {
+		for _, c := range m.Status.Conditions {
+			switch at := c.LastUpdateTime.Time; {
+			case c.Type != succeeded && c.Reason != objectsRefused:
+			case m.own(): // each pass deletes the earlier ones, so this is the latest
+				return c.Type == failed
+			case at.After(latest) || at.Equal(latest) && c.Type == failed:
+				latest, refused = at, c.Type == failed
+			}
+		}
+	}
+	return refused
 }
 
 func (m *migration) own() bool { return m.Metadata.Labels[ownLabel] == "true" }

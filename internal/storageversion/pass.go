@@ -113,7 +113,7 @@ func (p *pass) record(ctx context.Context, objects int64, batches <-chan *batch)
 			case o.err == nil:
 				p.progress.Lingering = union(p.progress.Lingering, o.lingering...)
 			case isRefusal(o.err):
-				p.refused.add(o.objectKey, refusalReason(p.GroupResource, statusOf(o.err)))
+				p.refused.add(o.objectKey, refusalReason(p.GroupResource, o.err))
 			default:
 				return fmt.Errorf("rewriting %s: %w", o.objectKey, o.err)
 			}

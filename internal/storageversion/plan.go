@@ -145,6 +145,9 @@ func (s *session) change(v *survey, name schema.GroupResource) (runner.Change, e
 	switch {
 	case !s.allows(name.Group):
 		change.Action = fmt.Sprintf("the group %s is not in --storage-groups", groupName(name.Group))
+		if j.afresh { // whoever named it must not take it for done
+			change.Err = &runner.Pending{Reason: change.Action, Remedy: "add the group"}
+		}
 	case !found && v.outage(name.Group) != nil:
 		change.Err = v.outage(name.Group)
 	case !found && j.afresh:

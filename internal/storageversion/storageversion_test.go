@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 func entry(manager, version, fields string) metav1.ManagedFieldsEntry {
@@ -135,13 +134,6 @@ func TestPersistedHashes(t *testing.T) {
 		assert.Equal(t, tc.want, tc.state.persisted(r))
 		assert.False(t, tc.state.migrated(r.hash))
 	}
-}
-
-func TestRefusalReason(t *testing.T) {
-	status := &metav1.Status{Code: 403, Message: `admission webhook "policy.example.com" denied the request: hunter2 is weak`}
-	assert.Equal(t, status.Message, refusalReason(schema.GroupResource{Resource: "configmaps"}, status))
-	assert.Equal(t, `status 403 from webhook "policy.example.com" (the message is withheld, as it may quote the Secret)`,
-		refusalReason(schema.GroupResource{Resource: "secrets"}, status))
 }
 
 func TestReading(t *testing.T) {

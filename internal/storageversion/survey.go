@@ -73,7 +73,7 @@ func (s *session) survey(ctx context.Context) (*survey, error) {
 	return v, nil
 }
 
-// requested names the resources that the operator, a CRD or an open migration asks to have rewritten.
+// requested names the resources that the operator, a CRD or a migration asks to have rewritten.
 func (s *session) requested(v *survey) (names []schema.GroupResource) {
 	for _, name := range s.Resources {
 		names = append(names, schema.ParseGroupResource(name))
@@ -87,7 +87,7 @@ func (s *session) requested(v *survey) (names []schema.GroupResource) {
 		}
 	}
 	for name, migrations := range v.migrations {
-		if slices.ContainsFunc(migrations, (*migration).open) {
+		if slices.ContainsFunc(migrations, (*migration).open) || leftRefusals(migrations) {
 			names = append(names, name)
 		}
 	}

@@ -2,9 +2,7 @@ package storageversion
 
 import (
 	"context"
-	"fmt"
 	"net/http"
-	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -104,19 +102,9 @@ func (w *writer) write(ctx context.Context, o *object) (err error) {
 
 // isRefusal tells an answer about one object from an error that every other write would meet too.
 func isRefusal(err error) bool {
-	return statusOf(err) != nil && !kube.IsUnauthorized(err)
+	return statusOf(err) != nil && !kube.IsUnauthorized(err) && !apierrors.IsTooManyRequests(err)
 }
 
-var admissionRule = regexp.MustCompile(`(webhook|ValidatingAdmissionPolicy) ["'][\w.-]+["']`)
-
-// refusalReason words a refusal. Admission can quote the object it refuses, so for a Secret only its name is given.
-func refusalReason(resource schema.GroupResource, status *metav1.Status) string {
-	if resource != (schema.GroupResource{Resource: "secrets"}) {
-		return text.Clean(status.Message, 400)
-	}
-	reason := fmt.Sprintf("status %d", status.Code)
-	if rule := admissionRule.FindString(status.Message); rule != "" {
-		reason += " from " + rule
-	}
-	return reason + " (the message is withheld, as it may quote the Secret)"
+func refusalReason(resource schema.GroupResource, err error) string {
+	return text.Clean(kube.Unquoted(err, resource == schema.GroupResource{Resource: "secrets"} || resource.Resource == "helmreleases"), 400)
 }

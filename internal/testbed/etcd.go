@@ -42,12 +42,12 @@ func (c *Cluster) Snapshot(t T) (restore func(T)) {
 		var ops []clientv3.Op
 		now := c.Raw(t, "")
 		for key := range now {
-			if _, known := saved[key]; !known && !housekeeping(key) {
+			if _, known := saved[key]; !known && !Housekeeping(key) {
 				ops = append(ops, clientv3.OpDelete(key))
 			}
 		}
 		for key, value := range saved {
-			if now[key] != value && !housekeeping(key) {
+			if now[key] != value && !Housekeeping(key) {
 				ops = append(ops, clientv3.OpPut(key, value))
 			}
 		}
@@ -58,8 +58,8 @@ func (c *Cluster) Snapshot(t T) (restore func(T)) {
 	}
 }
 
-// housekeeping tells the keys that the API server keeps for itself.
-func housekeeping(key string) bool {
+// Housekeeping tells the keys that the API server keeps for itself.
+func Housekeeping(key string) bool {
 	for _, prefix := range []string{"leases/kube-system/", "masterleases/", "flowschemas/", "ranges/"} {
 		if strings.HasPrefix(key, "/registry/"+prefix) {
 			return true

@@ -32,7 +32,7 @@ func (a *app) upCommand() *cobra.Command {
 		}),
 	}
 	a.migrationFlags(cmd.Flags())
-	choice(cmd, cmd.Flags(), &check, "storage-versions", "", "also migrate storage versions, whatever the counter says", "off", "needed", "all")
+	choice(cmd, cmd.Flags(), &check, "storage-versions", "", "also migrate storage versions, even with the counter at its target", "off", "needed", "all")
 	return cmd
 }
 

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/cozystack/cozymigrate/internal/lock"
 	"github.com/cozystack/cozymigrate/internal/rebind"
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
@@ -48,8 +47,7 @@ func (a *app) rebindCommand() *cobra.Command {
 			if a.dryRun {
 				return run(ctx)
 			}
-			// A second run would take this one's journals for a dead run's.
-			return lock.New(e.Books, metav1.NamespaceSystem, "cozymigrate-rebind", a.log).Hold(ctx, run)
+			return rebind.Lock(e.Books, a.log).Hold(ctx, run)
 		}),
 	}
 	flags := cmd.Flags()

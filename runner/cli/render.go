@@ -117,7 +117,10 @@ func (s *screen) status(status *engine.Status) {
 		rows = append(rows, []string{title(m.From, m.Name), string(m.State), strconv.Itoa(m.PendingCount), m.Detail})
 	}
 	s.table(rows)
-
+	if status.Obstacle != "" {
+		s.section("`up` cannot start")
+		s.line(red, "  %s", status.Obstacle)
+	}
 	for _, m := range status.Migrations {
 		if m.Failure != nil {
 			s.section("Last failure of %s", title(m.From, m.Name))

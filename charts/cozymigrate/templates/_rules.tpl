@@ -34,6 +34,7 @@
   resources: [migrationstatuses/status]
   resourceNames: [{{ quote .Values.counter.configMap }}]
   verbs: [update]
+{{- if or .Values.migrations.builtin .Values.storageVersions.enabled .Values.storageVersions.watch.enabled }}
 # Storage versions: find the CRDs with an old stored version, and trim it afterwards.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -57,8 +58,9 @@
   resources: [storageversionmigrations/status, storagestates/status]
   verbs: [patch]
 {{- end }}
+{{- end }}
 {{- if .Values.migrations.builtin }}
-# Find the tenants, edit their inline values and ask Flux to reconcile.
+# Find the tenants, and edit their inline values.
 - apiGroups: [helm.toolkit.fluxcd.io]
   resources: [helmreleases]
   verbs: [get, list, patch]

@@ -27,6 +27,9 @@ var Root = sync.OnceValues(func() (string, error) {
 	return filepath.Dir(strings.TrimSpace(string(out))), err
 })
 
+// Package is the program to build. A test package may set another before its tests run.
+var Package = "."
+
 // Path builds the program into bin/, where go build leaves it alone if it is current. It has the race detector if the test does.
 var Path = sync.OnceValues(func() (string, error) {
 	root, err := Root()
@@ -35,7 +38,7 @@ var Path = sync.OnceValues(func() (string, error) {
 	}
 	info, _ := debug.ReadBuildInfo()
 	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	dir := filepath.Join(root, "bin", fmt.Sprint("race=", race))
+	dir := filepath.Join(root, "bin", fmt.Sprint("race=", race), Package)
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return "", err
 	}
@@ -48,7 +51,7 @@ var Path = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	path := filepath.Join(dir, "cozymigrate")
-	if out, err := exec.CommandContext(context.Background(), "go", "build", "-C", root, fmt.Sprint("-race=", race), "-o", path, ".").CombinedOutput(); err != nil {
+	if out, err := exec.CommandContext(context.Background(), "go", "build", "-C", root, fmt.Sprint("-race=", race), "-o", path, Package).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building the program: %w\n%s", err, out)
 	}
 	return path, nil

@@ -2,12 +2,13 @@
 package platform
 
 import (
-	_ "embed"
 	"encoding/base64"
+	"strconv"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/cozystack/cozymigrate/internal/testbed"
+	"github.com/cozystack/cozymigrate/migrations"
 )
 
 // Where the counter is, and the API version of HelmRelease.
@@ -17,17 +18,8 @@ const (
 	FluxAPI   = "helm.toolkit.fluxcd.io/v2"
 )
 
-// helmReleaseCRD is generated from Flux's API module (Apache-2.0) by `make generate`.
-//
-//go:embed helm.toolkit.fluxcd.io_helmreleases.yaml
-var helmReleaseCRD string
-
-// InstallFlux installs the HelmRelease CRD. No controller acts on it.
-func InstallFlux(t testbed.T, c *testbed.Cluster) {
-	t.Helper()
-	c.Apply(t, helmReleaseCRD)
-	c.Get(t, FluxAPI, "HelmRelease", "default/wait-until-served")
-}
+// Target is the version after the last migration.
+var Target = strconv.Itoa(migrations.All()[len(migrations.All())-1].From + 1)
 
 // SetVersion creates or sets the counter in a namespace, creating that too.
 func SetVersion(t testbed.T, c *testbed.Cluster, namespace, version string) {

@@ -80,6 +80,11 @@ func (r *Rebinding) planTenant(ctx context.Context, env *runner.Env, app metav1.
 	if err != nil {
 		return nil, err
 	}
+	if holder, expired, err := rebind.Lock(client, env.Log).Holder(ctx); err != nil {
+		return nil, &runner.Pending{Reason: err.Error(), Remedy: "check the tenant's API server and the rights of its kubeconfig, then run again"}
+	} else if holder != "" && !expired {
+		return nil, &runner.Pending{Reason: "the rebind command is at work there, as " + holder, Remedy: "let that finish, then run again"}
+	}
 	infra := sync.OnceValues(func() (map[string]string, error) { return infraClasses(ctx, env, app.GetNamespace()) })
 	cluster := rebind.New(rebind.Options{
 		Client: client, Cluster: name, From: r.From, InUse: r.inUse, Concurrency: env.Concurrency,

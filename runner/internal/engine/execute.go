@@ -34,7 +34,12 @@ func (e *Engine) execute(ctx context.Context, step Step, keep func(context.Conte
 	if err == nil {
 		items, err = (&loop{engine: e, keep: keep}).converge(ctx, plan)
 	}
+	unplanned := step.Deferrable && cutShort(ctx, err)
+	if unplanned {
+		items, err = append(items, Item{Outcome: Pending}.because("not planned: "+context.Cause(ctx).Error(), retryLater)), nil
+	}
 	result := newResult(step, items)
+	result.unplanned = unplanned
 
 	// Work cut short by anything but the deadline is not "pending": the operator wants the run to stop.
 	err = cmp.Or(interruption(ctx), err)

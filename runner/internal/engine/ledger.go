@@ -119,7 +119,7 @@ func (l *ledger) finish(step Step, result Result) {
 	record := l.record(step)
 	record.State, record.Failure = result.Outcome, result.Failure
 	// A run that broke off has not seen everything, so it cannot clear older pending work.
-	if result.Failure == nil {
+	if result.Failure == nil && (!result.unplanned || record.PendingCount == 0) {
 		record.setPending(result.Pending())
 	}
 	run := &l.Runs[len(l.Runs)-1]

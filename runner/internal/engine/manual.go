@@ -24,7 +24,8 @@ func (e *Engine) Rerun(ctx context.Context, from int) (*Report, error) {
 	return report, err
 }
 
-// Stamp sets the counter by hand. It gives up on the failed migrations that it passes, but keeps their pending work.
+// Stamp sets the counter by hand. It gives up on the failed migrations that it passes, but keeps their pending work,
+// and the work that a kill may have left half-done in one that can finish late.
 func (e *Engine) Stamp(ctx context.Context, version int) (*Report, error) {
 	var report *Report
 	err := e.locked(ctx, func(ctx context.Context, s *session) error {
@@ -40,8 +41,10 @@ func (e *Engine) Stamp(ctx context.Context, version int) (*Report, error) {
 			return nil
 		}
 		for _, r := range s.ledger.Migrations {
-			if r.broken() && r.From < version {
+			step, _ := find(s.Steps, r.From)
+			if resumable := r.State == Interrupted && step.Deferrable; r.broken() && r.From < version && !resumable {
 				r.State, r.Failure = Skipped, nil
+				s.Log.Warn(fmt.Sprintf("%s is given up on; `run %d` finishes what it began", Label(r.From, r.Name), r.From))
 			}
 		}
 		// Pinned, the history entry and the counter cannot part ways in a crash.

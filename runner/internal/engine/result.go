@@ -115,6 +115,8 @@ type Result struct {
 	DependsOn []int  `json:"dependsOn,omitempty"`
 	Changes   []Item `json:"changes"`
 	Failure   *Item  `json:"failure,omitempty"`
+
+	unplanned bool // the deadline came before the work was known
 }
 
 func newResult(step Step, items []Item) Result {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cozystack/cozymigrate/internal/build"
 	"github.com/cozystack/cozymigrate/internal/kube"
+	"github.com/cozystack/cozymigrate/internal/text"
 	"github.com/cozystack/cozymigrate/runner"
 )
 
@@ -42,10 +43,25 @@ func (e *Engine) open(ctx context.Context) (s *session, err error) {
 			return nil, fmt.Errorf("ConfigMap/%s/%s: %w", e.Namespace, e.ledgerName(), err)
 		}
 	}
-	if pin := s.ledger.Pin; pin != nil {
-		s.counter = counter{object: cmp.Or(s.counter.object, &corev1.ConfigMap{}), version: *pin}
+	if s.ledger.Pin != nil {
+		s.applyPin(*s.ledger.Pin)
 	}
 	return s, nil
+}
+
+// applyPin takes the pin for the counter, unless that has moved further than the pinned run can account for.
+func (s *session) applyPin(pin int) {
+	var last Run
+	if n := len(s.ledger.Runs); n > 0 {
+		last = s.ledger.Runs[n-1]
+	}
+	if found := s.counter.version; last.Command != "stamp" && found > pin && found != last.From+1 {
+		s.ledger.Pin = nil
+		s.counter.invalid = fmt.Errorf("%s says %d, but %s was still unfinished at version %d; find out what has run since, then set the true version with `stamp N`",
+			s.counterName(), found, Label(last.From, last.Name), pin)
+		return
+	}
+	s.counter = counter{object: cmp.Or(s.counter.object, &corev1.ConfigMap{}), version: pin}
 }
 
 // locked calls work with the lock held and a killed predecessor's state put right. A dry run takes no lock.
@@ -164,7 +180,7 @@ func (s *session) perform(ctx context.Context, command string, step Step, advanc
 		recordErr = s.unpin(ctx)
 	}
 	if recordErr == nil && advance {
-		recordErr = s.setCounter(ctx, step.From+1, func(c counter) bool { return c.at(step.From) })
+		recordErr = s.stamp(ctx, step)
 	}
 	if recordErr != nil && result.Failure == nil {
 		result.Outcome, result.Failure = Failed, new(asFailure(runner.Change{}, recordErr).Item)
@@ -172,4 +188,15 @@ func (s *session) perform(ctx context.Context, command string, step Step, advanc
 	}
 	s.announceResult(ctx, result)
 	return result, err
+}
+
+// stamp advances the counter past a step, or else says in the history that the run failed after all.
+func (s *session) stamp(ctx context.Context, step Step) error {
+	err := s.setCounter(ctx, step.From+1, func(c counter) bool { return c.at(step.From) })
+	if err != nil {
+		run := &s.ledger.Runs[len(s.ledger.Runs)-1]
+		run.Outcome, run.Message = Failed, text.Clean(err.Error(), lineLimit)
+		s.courtesy(ctx, "the failure to the history", s.save)
+	}
+	return err
 }

@@ -16,6 +16,8 @@ type Status struct {
 	LockHolder   string            `json:"lockHolder,omitempty"`
 	PendingCount int               `json:"pendingCount"`
 	Migrations   []MigrationStatus `json:"migrations"`
+	// Obstacle is why `up` would refuse to start.
+	Obstacle string `json:"obstacle,omitempty"`
 }
 
 // MigrationStatus is the state of a migration that this build has, or of one that another build left unfinished.
@@ -68,6 +70,9 @@ func (e *Engine) Status(ctx context.Context) (*Status, error) {
 	}
 	status := s.status()
 	status.LockHolder = holder
+	if _, err := s.agenda(nil); err != nil {
+		status.Obstacle = err.Error()
+	}
 	return status, nil
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -130,19 +131,21 @@ func (s *session) install(ctx context.Context, report *Report) (*Report, error) 
 	return report, nil
 }
 
-// conclude says why nothing ran, and speaks up for pending work that this run had no migration for.
+// conclude says why nothing ran, and speaks up for unfinished work that this run had no migration for.
 func (s *session) conclude(report *Report) (*Report, error) {
+	var err error
+	for _, r := range s.ledger.Migrations {
+		if r.unfinished() && !slices.ContainsFunc(report.Migrations, func(m Result) bool { return m.From == r.From && m.Name == r.Name }) {
+			s.Log.Warn(Label(r.From, r.Name)+" is unfinished, but is not part of this run; see `status`", "state", r.State, "pending", r.PendingCount)
+			if r.From < report.Version {
+				err = cmp.Or(err, s.strictly(Result{Counts: Counts{Pending: r.PendingCount}}))
+			}
+		}
+	}
 	if report.Version > s.Target {
 		report.Message = fmt.Sprintf("Version %d is above the target %d, as after a rollback. Nothing runs, and the counter stays.", report.Version, s.Target)
 		s.Log.Warn("the counter is above the target", "version", report.Version, "target", s.Target)
 		return report, nil
-	}
-	var err error
-	for _, r := range s.ledger.Migrations {
-		if r.PendingCount > 0 && r.From < report.Version && !slices.ContainsFunc(report.Migrations, func(m Result) bool { return m.From == r.From && m.Name == r.Name }) {
-			s.Log.Warn(Label(r.From, r.Name)+" has pending work, but is not part of this run; see `status`", "pending", r.PendingCount)
-			err = s.strictly(Result{Counts: Counts{Pending: r.PendingCount}})
-		}
 	}
 	if len(report.Migrations) == 0 {
 		report.Message = fmt.Sprintf("Version %d is the target. Nothing to run.", report.Version)

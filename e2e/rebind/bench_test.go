@@ -1,0 +1,155 @@
+package rebind_test
+
+import (
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/cozystack/cozymigrate/e2e/internal/binary"
+	"github.com/cozystack/cozymigrate/e2e/internal/platform"
+	"github.com/cozystack/cozymigrate/internal/kube"
+	"github.com/cozystack/cozymigrate/internal/testbed"
+)
+
+// inFlight is how many claims the program moves at once.
+const inFlight = 4
+
+// BenchmarkRebind compares the program with the bare API calls, taking turns on the same cluster.
+func BenchmarkRebind(b *testing.B) {
+	for _, c := range []struct {
+		name   string
+		flags  []string
+		rounds int
+	}{
+		{"unthrottled controllers", nil, 3},
+		{"default controllers", []string{"--kube-api-qps=20", "--kube-api-burst=30"}, 1},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			cluster := startCluster(b, c.flags...)
+			var bare, ours, longest time.Duration
+			for range c.rounds {
+				took, _ := measure(b, cluster, 100, func(_ string, claims []*corev1.PersistentVolumeClaim) { rebindBare(b, cluster, claims) })
+				bare += took
+				took, outage := measure(b, cluster, 100, func(ns string, _ []*corev1.PersistentVolumeClaim) { rebindAll(b, cluster, ns) })
+				ours, longest = ours+took, max(longest, outage)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(bare.Seconds()/float64(c.rounds), "bare-s")
+			b.ReportMetric(ours.Seconds()/float64(c.rounds), "cozymigrate-s")
+			b.ReportMetric(float64(ours)/float64(bare), "x-bare")
+			b.ReportMetric(longest.Seconds(), "longest-outage-s")
+			assert.LessOrEqual(b, float64(ours)/float64(bare), 1.5)
+			assert.Less(b, longest, 2*time.Second)
+		})
+	}
+}
+
+// BenchmarkManyClaims has all the claims in one cluster.
+func BenchmarkManyClaims(b *testing.B) {
+	cluster := startCluster(b)
+	took := map[int]time.Duration{}
+	for _, count := range []int{200, 2000} {
+		var peak float64
+		took[count], _ = measure(b, cluster, count, func(ns string, _ []*corev1.PersistentVolumeClaim) { peak = rebindAll(b, cluster, ns) })
+		b.ReportMetric(took[count].Seconds(), fmt.Sprint(count, "-claims-s"))
+		b.ReportMetric(peak, fmt.Sprint(count, "-claims-MiB"))
+		assert.Less(b, peak, 200.0)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(took[2000])/float64(took[200]), "x-time")
+	assert.Less(b, float64(took[2000])/float64(took[200]), 12.0, "ten times the claims, and room for noise")
+}
+
+// measure times a way of rebinding fresh claims, and the longest that any was away: from its delete to Bound.
+func measure(b *testing.B, c *testbed.Cluster, count int, rebind func(string, []*corev1.PersistentVolumeClaim)) (took, outage time.Duration) {
+	_, err := binary.Path() // so that no run is timed with the build in it
+	require.NoError(b, err)
+	ns, claims := fmt.Sprint("ns", namespaces.Add(1)), make([]*corev1.PersistentVolumeClaim, count)
+	c.Namespace(b, ns)
+	platform.Times(count, func(i int) { claims[i] = platform.Claim(b, c, ns, fmt.Sprint("c", i)) })
+	defer platform.RemoveClaims(b, c, ns)
+
+	var mu sync.Mutex
+	var longest time.Duration
+	away := map[string]time.Time{}
+	platform.Watch(b, c.Client.CoreV1().PersistentVolumeClaims(ns), func(claim *corev1.PersistentVolumeClaim, _ bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		if since, gone := away[claim.Name]; !gone && claim.DeletionTimestamp != nil {
+			away[claim.Name] = time.Now()
+		} else if gone && claim.DeletionTimestamp == nil && claim.Status.Phase == corev1.ClaimBound {
+			longest = max(longest, time.Since(since))
+			delete(away, claim.Name)
+		}
+	})
+
+	start := time.Now()
+	rebind(ns, claims)
+	took = time.Since(start)
+	for _, claim := range claims {
+		require.NoError(b, platform.CheckClaim(b, c, ns, claim.Name, "fast"))
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	return took, longest
+}
+
+func rebindAll(b *testing.B, c *testbed.Cluster, ns string) (peakMiB float64) {
+	run := binary.Start(b, c.Kubeconfig, "rebind", "--from=kubevirt", "--to=fast", "--strict", "-n", ns)
+	peakMiB = run.PeakMiB(b)
+	run.Wait().Expect(b, 0)
+	return peakMiB
+}
+
+// rebindBare makes only the calls that no rebinding can do without. It knows every claim, and checks and records nothing.
+func rebindBare(b *testing.B, c *testbed.Cluster, all []*corev1.PersistentVolumeClaim) {
+	ctx, volumes := b.Context(), c.Client.CoreV1().PersistentVolumes()
+	var workers errgroup.Group
+	workers.SetLimit(inFlight)
+	for _, old := range all {
+		workers.Go(func() error {
+			claims := c.Client.CoreV1().PersistentVolumeClaims(old.Namespace)
+			patchVolume := func(spec string) {
+				_, err := volumes.Patch(ctx, old.Spec.VolumeName, types.MergePatchType, []byte(`{"spec":{`+spec+`}}`), metav1.PatchOptions{})
+				assert.NoError(b, err)
+			}
+			patchVolume(`"persistentVolumeReclaimPolicy":"Retain"`)
+			assert.NoError(b, claims.Delete(ctx, old.Name, metav1.DeleteOptions{}))
+			assert.NoError(b, kube.Await(ctx, time.Minute, func() (bool, error) {
+				_, err := claims.Get(ctx, old.Name, metav1.GetOptions{})
+				return apierrors.IsNotFound(err), nil
+			}))
+
+			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: old.Name}, Spec: old.Spec}
+			claim.Spec.StorageClassName = new("fast")
+			claim, err := claims.Create(ctx, claim, metav1.CreateOptions{})
+			if err != nil {
+				return err
+			}
+			patchVolume(fmt.Sprintf(`"storageClassName":"fast","claimRef":{"uid":%q}`, claim.UID))
+			// Without a touch, it would mostly measure the PV controller's 15 s resync.
+			polls := 0
+			assert.NoError(b, kube.Await(ctx, time.Minute, func() (bool, error) {
+				if claim, err = claims.Get(ctx, old.Name, metav1.GetOptions{}); err != nil || claim.Status.Phase == corev1.ClaimBound {
+					return true, err
+				}
+				if polls++; polls%4 == 2 {
+					_, err = claims.Patch(ctx, old.Name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{"touch":"%d"}}}`, polls), metav1.PatchOptions{})
+				}
+				return false, err
+			}))
+			patchVolume(`"persistentVolumeReclaimPolicy":"Delete"`)
+			return nil
+		})
+	}
+	require.NoError(b, workers.Wait())
+}

@@ -1,0 +1,11 @@
+// Command program is the real one without any migration after 37, so that the tests' scripts can keep their numbers.
+package main
+
+import (
+	"github.com/cozystack/cozymigrate/migrations"
+	"github.com/cozystack/cozymigrate/runner/cli"
+)
+
+func main() {
+	cli.Main(cli.Program{Migrations: migrations.All()[:3]})
+}
