@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -29,7 +28,6 @@ func startCluster(t testbed.T, controllerFlags ...string) *testbed.Cluster {
 
 var (
 	shared     = testbed.Shared[*testbed.Cluster]{Start: func(t testbed.T) *testbed.Cluster { return startCluster(t) }}
-	turn       sync.Mutex // a run finishes every journal in its cluster, so tests take turns
 	namespaces atomic.Int64
 )
 
@@ -42,10 +40,7 @@ type site struct {
 }
 
 func newSite(t *testing.T) *site {
-	c := shared.Get(t)
-	t.Parallel()
-	turn.Lock()
-	t.Cleanup(turn.Unlock)
+	c := shared.Turn(t) // a run finishes every journal in its cluster
 	return siteIn(t, c)
 }
 

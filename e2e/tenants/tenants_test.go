@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -38,7 +37,6 @@ var (
 		}
 		return f
 	}}
-	turn sync.Mutex // the migration covers the whole fleet, so tests take turns
 )
 
 type site struct {
@@ -47,10 +45,7 @@ type site struct {
 }
 
 func newSite(t *testing.T) *site {
-	f := shared.Get(t)
-	t.Parallel()
-	turn.Lock()
-	t.Cleanup(turn.Unlock)
+	f := shared.Turn(t) // the migration covers the whole fleet
 	restore := f.management.Snapshot(t)
 	t.Cleanup(func() {
 		restore(t)

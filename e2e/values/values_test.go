@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -35,7 +34,6 @@ var (
 		c.Namespace(t, ns)
 		return c
 	}}
-	turn sync.Mutex // the migration covers the whole cluster, so tests take turns
 )
 
 type site struct {
@@ -45,10 +43,7 @@ type site struct {
 }
 
 func newSite(t *testing.T) *site {
-	c := shared.Get(t)
-	t.Parallel()
-	turn.Lock()
-	t.Cleanup(turn.Unlock)
+	c := shared.Turn(t) // the migration covers the whole cluster
 	restore := c.Snapshot(t)
 	t.Cleanup(func() { restore(t) })
 	return &site{c, t, c.Proxy(t, nil)}

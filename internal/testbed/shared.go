@@ -11,7 +11,7 @@ import (
 type Shared[F any] struct {
 	Start func(T) F
 
-	mu       sync.Mutex
+	turn, mu sync.Mutex
 	users    int
 	fixture  *F
 	cleanups []func()
@@ -28,6 +28,19 @@ func (s *Shared[F]) Get(t T) F {
 		s.fixture = new(s.Start(outliving{t, &s.cleanups}))
 	}
 	return *s.fixture
+}
+
+// Turn is Get for a test that needs the fixture to itself. It runs beside other tests, but not beside the fixture's.
+func (s *Shared[F]) Turn(t interface {
+	T
+	Parallel()
+}) F {
+	t.Helper()
+	fixture := s.Get(t)
+	t.Parallel()
+	s.turn.Lock()
+	t.Cleanup(s.turn.Unlock)
+	return fixture
 }
 
 func (s *Shared[F]) leave() {
