@@ -150,8 +150,8 @@ func TestVerbs(t *testing.T) {
 		},
 	} {
 		s := site{c, t}
-		c.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: it, namespace: default}}`)
-		require.NoError(t, c.Run(editing(runner.JQ(`.data = {a: "1"} | del(.metadata.labels)`, nil))).Err)
+		require.NoError(t, c.Run(editing(runner.JQ(`del(.data, .metadata.labels)`, nil))).Err)
+		s.set(`a: "1"`)
 		t.Run(name, func(t *testing.T) {
 			s.T = t
 			test(s)

@@ -111,7 +111,7 @@ metadata: {name: %[1]s}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %[1]s}
 subjects: [{kind: ServiceAccount, name: default, namespace: %[1]s}]`, s.ns)
 	result := binary.JSON[binary.Migration](t, testbed.KubeconfigFile(t, s.As(t, s.ns, "default")), s.args()...)
-	s.expectPending(result, "data", "may not patch persistentvolumeclaims")
+	s.expectPending(result, "data", `cannot patch resource "persistentvolumeclaims"`)
 	s.expectClass("kubevirt", "data")
 }
 

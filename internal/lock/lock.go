@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/klog/v2"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
 )
@@ -70,7 +71,7 @@ func (l *Lock) Hold(ctx context.Context, work func(context.Context) error) error
 	resigned := make(chan struct{})
 	go func() {
 		defer close(resigned)
-		elector.Run(electing)
+		elector.Run(klog.NewContext(electing, klog.Logger{})) // silent: tenure reports what matters
 	}()
 	defer func() {
 		resign()

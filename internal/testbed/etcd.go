@@ -2,6 +2,8 @@ package testbed
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strings"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -36,18 +38,18 @@ func (c *Cluster) Raw(t T, prefix string) map[string]string {
 // Snapshot notes what the cluster holds, and returns a function that puts it all back in one etcd transaction.
 func (c *Cluster) Snapshot(t T) (restore func(T)) {
 	t.Helper()
-	saved := c.Raw(t, "")
+	saved := c.Contents(t)
 	return func(t T) {
 		t.Helper()
 		var ops []clientv3.Op
-		now := c.Raw(t, "")
+		now := c.Contents(t)
 		for key := range now {
-			if _, known := saved[key]; !known && !Housekeeping(key) {
+			if _, known := saved[key]; !known {
 				ops = append(ops, clientv3.OpDelete(key))
 			}
 		}
 		for key, value := range saved {
-			if now[key] != value && !Housekeeping(key) {
+			if now[key] != value {
 				ops = append(ops, clientv3.OpPut(key, value))
 			}
 		}
@@ -58,12 +60,20 @@ func (c *Cluster) Snapshot(t T) (restore func(T)) {
 	}
 }
 
-// Housekeeping tells the keys that the API server keeps for itself.
-func Housekeeping(key string) bool {
-	for _, prefix := range []string{"leases/kube-system/", "masterleases/", "flowschemas/", "ranges/"} {
-		if strings.HasPrefix(key, "/registry/"+prefix) {
-			return true
-		}
-	}
-	return false
+// housekeeping starts the keys that the API server writes for itself, at times of its own choosing.
+var housekeeping = []string{
+	"leases/kube-system/", "masterleases/", "peerserverleases/", "flowschemas/", "prioritylevelconfigurations/",
+	"ranges/", "ipaddresses/", "servicecidrs/kubernetes", "services/specs/default/kubernetes",
+	"configmaps/kube-system/extension-apiserver-authentication", "configmaps/kube-system/kube-apiserver-",
+}
+
+// Contents returns the stored bytes of every key but the API server's own.
+func (c *Cluster) Contents(t T) map[string]string {
+	t.Helper()
+	stored := c.Raw(t, "")
+	maps.DeleteFunc(stored, func(key, value string) bool {
+		return strings.Contains(value, "kube-aggregator.kubernetes.io/automanaged") ||
+			slices.ContainsFunc(housekeeping, func(prefix string) bool { return strings.HasPrefix(key, "/registry/"+prefix) })
+	})
+	return stored
 }

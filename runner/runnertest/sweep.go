@@ -57,9 +57,9 @@ func (c *Cluster) Sweep(m runner.Migration, flags ...string) Result {
 
 // objects returns the stored bytes by key, without the records of runs.
 func (c *Cluster) objects() map[string]string {
-	objects := c.bed.Raw(c.t, "")
+	objects := c.bed.Contents(c.t)
 	for key := range objects {
-		if testbed.Housekeeping(key) || strings.HasPrefix(key, "/registry/events/") || strings.Contains(key, "/"+counter+"-") {
+		if strings.HasPrefix(key, "/registry/events/") || strings.Contains(key, "/"+counter+"-") {
 			delete(objects, key)
 		}
 	}
