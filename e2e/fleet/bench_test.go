@@ -31,6 +31,11 @@ func BenchmarkFleet(b *testing.B) {
 
 			var report binary.Report
 			run.Wait().Expect(b, 0).Decode(b, &report)
+			for _, item := range report.Migrations[2].Changes {
+				if item.Outcome == "pending" {
+					assert.Contains(b, item.Reason, "unreachable", item.Cluster)
+				}
+			}
 			require.Equal(b, binary.Counts{Done: tenants}, report.Migrations[1].Counts, "values")
 			require.Equal(b, binary.Counts{Done: 2 * tenants, Pending: tenants / 10}, report.Migrations[2].Counts, "claims")
 			b.ReportMetric(0, "ns/op")

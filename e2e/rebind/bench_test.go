@@ -47,6 +47,7 @@ func BenchmarkRebind(b *testing.B) {
 			b.ReportMetric(ours.Seconds()/float64(c.rounds), "cozymigrate-s")
 			b.ReportMetric(float64(ours)/float64(bare), "x-bare")
 			b.ReportMetric(longest.Seconds(), "longest-outage-s")
+			b.Logf("bare %s, cozymigrate %s, longest outage %s", bare, ours, longest)
 			assert.LessOrEqual(b, float64(ours)/float64(bare), 1.5)
 			assert.Less(b, longest, 2*time.Second)
 		})

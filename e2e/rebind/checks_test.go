@@ -28,8 +28,8 @@ func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 	s.claim("bulky", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
 		c.Annotations = map[string]string{"big": strings.Repeat("x", 200<<10)}
 	})
-	s.pod("web", "Running", "", "mounted")
-	s.pod("backup", "Succeeded", "", "completed")
+	s.pod("web", "Running", "mounted")
+	s.pod("backup", "Succeeded", "completed")
 	patch := func(name, patch string, subresource ...string) {
 		s.Patch(t, "v1", "PersistentVolumeClaim", s.ns+"/"+name, patch, subresource...)
 	}
@@ -61,7 +61,7 @@ func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 func TestATerminatingNamespaceIsLeftAlone(t *testing.T) {
 	s := newSite(t)
 	s.claim("data")
-	s.pod("web", "Running", "", "data")
+	s.pod("web", "Running", "data")
 	s.Patch(t, "v1", "Pod", s.ns+"/web", `{"metadata":{"finalizers":["example.com/hold"]}}`)
 	s.Patch(t, "v1", "PersistentVolume", platform.VolumeName(s.ns, "data"), `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
 	s.Delete(t, "v1", "Namespace", s.ns)

@@ -130,7 +130,7 @@ func TestTheOldClaimComesBackIfTheNewOneIsRefused(t *testing.T) {
 func TestAPodThatAppearsBeforeTheDeleteStopsIt(t *testing.T) {
 	s := newSite(t)
 	old := s.claim("data")
-	s.proxy.Intercept(testbed.Before(http.MethodPatch, "/persistentvolumes/", func() { s.pod("late", "Running", "", "data") }))
+	s.proxy.Intercept(testbed.Before(http.MethodPatch, "/persistentvolumes/", func() { s.pod("late", "Running", "data") }))
 	s.expectPending(s.rebind(), "data", "Pod/late")
 	s.expectClass("kubevirt", "data")
 	assert.Equal(t, old.UID, s.getClaim("data").UID)
@@ -140,7 +140,7 @@ func TestAPodThatWinsTheRaceWithTheDeleteCostsNothing(t *testing.T) {
 	s := slowSite(t)
 	s.claim("data")
 	s.proxy.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
-		s.pod("late", "Running", "", "data")
+		s.pod("late", "Running", "data")
 		// The delete lands now, before a controller can note the pod on the claim and so fail its precondition.
 		s.Delete(t, "v1", "PersistentVolumeClaim", s.ns+"/data")
 	}))
@@ -155,7 +155,7 @@ func TestAPodThatWinsTheRaceWithTheDeleteCostsNothing(t *testing.T) {
 func TestUnfinishedWorkComesFirstWhateverTheFlags(t *testing.T) {
 	s := newSite(t)
 	s.claim("data")
-	s.killAt(http.MethodPost, claimsPath)
+	s.killAt(http.MethodPost)
 	s.claim("fresh", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
 		c.Labels = map[string]string{"only": "this"}
 	})
@@ -167,7 +167,7 @@ func TestUnfinishedWorkComesFirstWhateverTheFlags(t *testing.T) {
 func TestADeadRunsDeleteCannotLandAfterItsJournalIsUndone(t *testing.T) {
 	s := newSite(t)
 	old := s.claim("data")
-	s.killAt(http.MethodDelete, claimsPath)
+	s.killAt(http.MethodDelete)
 	s.rebind("-l", "nothing=matches")
 	s.expectClass("kubevirt", "data")
 
@@ -203,7 +203,7 @@ func TestPodsAreNotListedForEachClaim(t *testing.T) {
 	s := newSite(t)
 	const claims = 12
 	platform.Times(claims, func(i int) { s.claim(fmt.Sprint("c", i)) })
-	platform.Times(250, func(i int) { s.pod(fmt.Sprint("web", i), "Succeeded", "") })
+	platform.Times(250, func(i int) { s.pod(fmt.Sprint("web", i), "Succeeded") })
 	var lists atomic.Int64
 	var late sync.Once
 	s.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -213,7 +213,7 @@ func TestPodsAreNotListedForEachClaim(t *testing.T) {
 		// A pod that only the watch can tell of, for a claim that has not had its turn.
 		if testbed.Matches(r, http.MethodDelete, claimsPath) {
 			late.Do(func() {
-				s.pod("late", "Running", "", map[bool]string{false: "c0", true: "c1"}[strings.HasSuffix(r.URL.Path, "/c0")])
+				s.pod("late", "Running", map[bool]string{false: "c0", true: "c1"}[strings.HasSuffix(r.URL.Path, "/c0")])
 			})
 		}
 		next.ServeHTTP(w, r)

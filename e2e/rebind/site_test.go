@@ -73,10 +73,10 @@ func (s *site) rebind(more ...string) binary.Migration {
 	return result
 }
 
-// killAt kills a run when it sends a matching request, which the server never gets.
-func (s *site) killAt(method, pathPart string, more ...string) {
+// killAt kills a run when it sends a claim such a request, which the server never gets.
+func (s *site) killAt(method string, more ...string) {
 	reached := make(chan struct{}, 1)
-	s.proxy.Intercept(testbed.Hanging(method, pathPart, reached))
+	s.proxy.Intercept(testbed.Hanging(method, claimsPath, reached))
 	run := binary.Start(s.t, s.proxy.Kubeconfig, s.args(more...)...)
 	<-reached
 	run.Kill()
@@ -107,10 +107,10 @@ func (s *site) expectClass(class string, claims ...string) {
 	}
 }
 
-// pod makes a pod on the node, in some phase. owner is an entry of ownerReferences, or empty.
-func (s *site) pod(name, phase, owner string, claims ...string) {
-	s.Applyf(s.t, `{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: %s, labels: {%s: ""}, ownerReferences: [%s]}, spec: %s}`,
-		name, s.ns, node.ManualLabel, owner, platform.PodSpec("nodeName: stand-in, terminationGracePeriodSeconds: 0", claims...))
+// pod makes a pod on the node, in some phase.
+func (s *site) pod(name, phase string, claims ...string) {
+	s.Applyf(s.t, `{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: %s, labels: {%s: ""}}, spec: %s}`,
+		name, s.ns, node.ManualLabel, platform.PodSpec("nodeName: stand-in, terminationGracePeriodSeconds: 0", claims...))
 	s.Patch(s.t, "v1", "Pod", s.ns+"/"+name, fmt.Sprintf(`{"status":{"phase":%q}}`, phase), "status")
 }
 

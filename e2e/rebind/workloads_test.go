@@ -52,7 +52,7 @@ func TestDeploymentsStopOnceForAllTheirClaims(t *testing.T) {
 		s.ns, platform.PodSpec("", "shared", "c"))
 	platform.AwaitReady(t, s.Cluster, s.ns, "worker", 3)
 	s.autoscaler("web", "")
-	s.pod("backup", "Succeeded", "", "done")
+	s.pod("backup", "Succeeded", "done")
 	s.expectPending(s.expectUntouched(), "a", "Pod/web-")
 
 	generation := s.Get(t, "apps/v1", "Deployment", s.ns+"/web").GetGeneration()
@@ -70,8 +70,8 @@ func TestSomeWorkloadsAreNeverRestarted(t *testing.T) {
 	for _, name := range []string{"bare", "job", "operated", "keda", "scratch-tmp"} {
 		s.claim(name)
 	}
-	s.pod("bare", "Running", "", "bare")
-	s.pod("scratch", "Running", "", "scratch-tmp")
+	s.pod("bare", "Running", "bare")
+	s.pod("scratch", "Running", "scratch-tmp")
 	s.Patch(t, "v1", "PersistentVolumeClaim", s.ns+"/scratch-tmp",
 		fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Pod","name":"scratch","uid":%q,"controller":true}]}}`, s.Get(t, "v1", "Pod", s.ns+"/scratch").GetUID()))
 	s.Applyf(t, `{apiVersion: batch/v1, kind: Job, metadata: {name: import, namespace: %s}, spec: {template: {metadata: {labels: {app: import}}, spec: %s}}}`,
@@ -227,13 +227,13 @@ func TestARunWithOtherFlagsRestoresWhatAKilledOneStopped(t *testing.T) {
 	s := newSite(t)
 	s.claim("files")
 	platform.Deployment(t, s.Cluster, s.ns, "web", 2, "files")
-	s.killAt(http.MethodPost, claimsPath, restart)
+	s.killAt(http.MethodPost, restart)
 	platform.AwaitReady(t, s.Cluster, s.ns, "web", 0)
 	s.rebind("-n", "default")
 	platform.AwaitReady(t, s.Cluster, s.ns, "web", 2)
 
 	platform.StatefulSet(t, s.Cluster, s.ns, "db", 2)
-	s.killAt(http.MethodPost, claimsPath, restart)
+	s.killAt(http.MethodPost, restart)
 	assert.Nil(t, s.Get(t, "apps/v1", "StatefulSet", s.ns+"/db"))
 	s.rebind("-n", "default")
 	platform.AwaitReady(t, s.Cluster, s.ns, "db", 2)

@@ -61,7 +61,7 @@ func TestTheStatusOutlivesTheRun(t *testing.T) {
 	require.NoError(t, err)
 	s.ApplyFile(t, filepath.Join(root, "charts/cozymigrate/files/crds/cozymigrate.cozystack.io_migrationstatuses.yaml"))
 	require.Nil(t, s.Get(t, statusAPI, "MigrationStatus", platform.Counter))
-	s.Cluster.InstallFlux(t)
+	s.InstallFlux(t)
 	platform.Release(t, s.Cluster, "Kubernetes", "tenant", "asleep", "values: {storageClass: fast}")
 
 	// A failure names the object and the remedy in every place that outlives the pod.

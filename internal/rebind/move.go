@@ -18,10 +18,13 @@ import (
 )
 
 const (
-	deleteWait = 15 * time.Second
-	bindWait   = time.Minute
+	// controllerWait is long, because giving up on a busy controller manager leaves a claim away until the next run.
+	controllerWait = time.Minute
+	// holderWait is for a pod that won the race with the delete, and may run for ever.
+	holderWait = 15 * time.Second
 	quotaWait  = 5 * time.Second
-	touchEvery = 250 * time.Millisecond
+	// touchEvery outlasts a throttled controller's binding, which a touch would make it lose and begin again.
+	touchEvery = 750 * time.Millisecond
 )
 
 // errUndone says that the old claim was still there, and that all is as it was before the journal.
@@ -146,8 +149,8 @@ func (c *Cluster) finish(ctx context.Context, j *journal, volume *corev1.Persist
 // If the old claim was never deleted, it undoes the journal and returns errUndone.
 func (c *Cluster) awaitOldGone(ctx context.Context, j *journal) (claim *corev1.PersistentVolumeClaim, err error) {
 	var holders []*corev1.Pod
-	lastLook := time.Now()
-	err = kube.Await(ctx, deleteWait, func() (done bool, err error) {
+	start, lastLook := time.Now(), time.Now()
+	err = kube.Await(ctx, controllerWait, func() (done bool, err error) {
 		if claim, err = c.getClaim(ctx, j.Claim); err != nil || claim == nil || claim.UID != j.Claim.UID {
 			return true, err
 		}
@@ -157,18 +160,20 @@ func (c *Cluster) awaitOldGone(ctx context.Context, j *journal) (claim *corev1.P
 			}
 		} else if time.Since(lastLook) > time.Second { // a pod may have won the race with the delete
 			lastLook = time.Now()
-			holders, err = c.dislodge(ctx, claim)
+			if holders, err = c.dislodge(ctx, claim); err == nil && len(holders) > 0 && time.Since(start) > holderWait {
+				err = kube.ErrTimeout
+			}
 		}
 		return false, err
 	})
 	if !errors.Is(err, kube.ErrTimeout) {
 		return claim, err
 	}
-	holder := fmt.Sprint("finalizers ", claim.Finalizers)
+	holder, remedy := fmt.Sprint("finalizers ", claim.Finalizers), "check their controllers"
 	if len(holders) > 0 {
-		holder = podNames(holders)
+		holder, remedy = podNames(holders), "stop that"
 	}
-	return nil, pending("stop that, then run again at once to get the claim back; until then no new pod can use it",
+	return nil, pending(remedy+", then run again at once to get the claim back; until then no new pod can use it",
 		"the old claim is terminating, held by %s; the data is safe on PersistentVolume/%s, which stays Retain", holder, j.volumeName())
 }
 
@@ -203,7 +208,7 @@ func (c *Cluster) create(ctx context.Context, j *journal, class string) (claim *
 
 // awaitBound returns once the volume and the claim are Bound to each other, and the claim bears no mark.
 func (c *Cluster) awaitBound(ctx context.Context, j *journal, claim *corev1.PersistentVolumeClaim) error {
-	err := kube.Await(ctx, bindWait, func() (bool, error) {
+	err := kube.Await(ctx, controllerWait, func() (bool, error) {
 		volume, err := c.getVolume(ctx, j.volumeName())
 		return err == nil && reservedFor(volume, claim) && volume.Status.Phase == corev1.VolumeBound, err
 	})
@@ -215,7 +220,7 @@ func (c *Cluster) awaitBound(ctx context.Context, j *journal, claim *corev1.Pers
 		err = c.patchClaim(ctx, claim, unmark)
 	}
 	if touched := time.Now(); err == nil {
-		err = kube.Await(ctx, bindWait, func() (bool, error) {
+		err = kube.Await(ctx, controllerWait, func() (bool, error) {
 			now, err := c.getClaim(ctx, claim)
 			switch {
 			case err != nil:
@@ -232,7 +237,7 @@ func (c *Cluster) awaitBound(ctx context.Context, j *journal, claim *corev1.Pers
 		})
 	}
 	if errors.Is(err, kube.ErrTimeout) {
-		return pending("check the controller manager, then run again", "the new claim is not Bound after %s; PersistentVolume/%s stays Retain", bindWait, j.volumeName())
+		return pending("check the controller manager, then run again", "the new claim is not Bound after %s; PersistentVolume/%s stays Retain", controllerWait, j.volumeName())
 	}
 	return err
 }

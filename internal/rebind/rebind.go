@@ -22,13 +22,13 @@ import (
 	"github.com/cozystack/cozymigrate/runner"
 )
 
-// OptOutAnnotation, set to "true" on a tenant, a namespace or a claim, leaves its claims alone.
+// OptOutAnnotation leaves alone the claims of a tenant, a namespace or a claim on which it is "true".
 const OptOutAnnotation = kube.Prefix + "skip-rebind"
 
 // OptedOut reads OptOutAnnotation.
 func OptedOut(object metav1.Object) bool { return object.GetAnnotations()[OptOutAnnotation] == "true" }
 
-// DefaultClass, as a target, stands for the cluster's default class.
+// DefaultClass is the target that stands for the cluster's default class.
 const DefaultClass = "@default"
 
 // maxInFlight keeps within a controller manager's default 20 requests a second. More claims at once would

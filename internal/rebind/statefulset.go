@@ -122,7 +122,7 @@ func (c *Cluster) setChange(ctx context.Context, s *survey, set *appsv1.Stateful
 		steps = append(steps, fmt.Sprintf("set template %s to %s", template, classes[template]))
 	}
 	change := c.change(subject, strings.Join(steps, ", "), func(ctx context.Context) error { return c.rollSet(ctx, set, classes, moves) })
-	change.Warnings, change.Err = append(warnings, claimWarnings(moves, c.From)...), c.rehearseSet(ctx, set, classes)
+	change.Warnings, change.Err = slices.Concat(warnings, claimWarnings(moves, c.From)), c.rehearseSet(ctx, set, classes)
 	return change
 }
 

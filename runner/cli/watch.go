@@ -77,7 +77,7 @@ func (w *watcher) serve(ctx context.Context, address string) error {
 	for {
 		err := w.lock.Hold(serving, w.lead)
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // being told to stop is how a controller ends
+			return nil // being told to stop is how a controller ends
 		}
 		if !errors.Is(err, lock.ErrLost) {
 			return err

@@ -73,7 +73,7 @@ func (l *loop) converge(ctx context.Context, plan func(context.Context) ([]runne
 		if standing, progress, err = l.round(ctx, changes); err != nil || !progress || l.once {
 			return l.items(standing), err
 		}
-		if ctx.Err() != nil {
+		if ended(ctx) {
 			return l.unverified(ctx, standing), nil
 		}
 	}
@@ -147,7 +147,7 @@ func (l *loop) handle(ctx context.Context, c runner.Change, blocker *Item) (outc
 		return only(newItem(c, Pending).because("it comes after "+blocker.Where()+", which is pending", "resolve that first")), nil
 	case past.times >= maxApplies || l.rounds >= maxRounds:
 		return only(newItem(c, Pending).because("it was applied, but is needed again each time", "find what undoes it, such as Flux or an operator, and change that source")), nil
-	case ctx.Err() != nil:
+	case ended(ctx):
 		return only(newItem(c, Pending).because("not started: "+context.Cause(ctx).Error(), retryLater)), nil
 	case c.Plan == nil && l.engine.DryRun:
 		return only(newItem(c, Planned)), nil
@@ -194,9 +194,11 @@ func judge(ctx context.Context, c runner.Change, err error) ([]Item, error) {
 	return nil, nil
 }
 
+func ended(ctx context.Context) bool { return ctx.Err() != nil }
+
 // cutShort tells an error that only says that ctx has ended.
 func cutShort(ctx context.Context, err error) bool {
-	return ctx.Err() != nil && (errors.Is(err, context.Cause(ctx)) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded))
+	return ended(ctx) && (errors.Is(err, context.Cause(ctx)) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded))
 }
 
 // remember notes an applied change, and tells whether it only repeats an earlier success.
@@ -218,7 +220,7 @@ func (l *loop) record(ctx context.Context, changes []runner.Change) error {
 			notes = append(notes, newItem(c, ""))
 		}
 	}
-	if l.keep == nil || len(notes) == 0 || ctx.Err() != nil {
+	if l.keep == nil || len(notes) == 0 || ended(ctx) {
 		return nil
 	}
 	return l.keep(ctx, notes)
