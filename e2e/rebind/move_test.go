@@ -70,7 +70,7 @@ func TestTheVolumeStaysRetainUntilTheNewClaimIsBound(t *testing.T) {
 	// For a while, the program is shown a claim that is not Bound.
 	var delayed atomic.Int64
 	s.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if testbed.Matches(r, http.MethodGet, claimsPath+"/data") && s.volume("data").Spec.StorageClassName == "fast" && delayed.Add(1) <= 15 {
+		if testbed.Matches(r, http.MethodGet, claimsPath+"/data") && s.volume("data").Spec.StorageClassName == "fast" && delayed.Add(1) <= 12 {
 			claim := s.getClaim("data")
 			claim.Kind, claim.APIVersion, claim.Status.Phase = "PersistentVolumeClaim", "v1", corev1.ClaimPending
 			assert.Equal(t, corev1.PersistentVolumeReclaimRetain, s.volume("data").Spec.PersistentVolumeReclaimPolicy)
@@ -81,7 +81,7 @@ func TestTheVolumeStaysRetainUntilTheNewClaimIsBound(t *testing.T) {
 		next.ServeHTTP(w, r)
 	})
 	s.rebind()
-	assert.Greater(t, delayed.Load(), int64(15))
+	assert.Greater(t, delayed.Load(), int64(12))
 	s.expectClass("fast", "data")
 	assert.Nil(t, s.Get(t, "v1", "PersistentVolumeClaim", s.ns+"-other/data").Object["spec"].(map[string]any)["volumeName"])
 }

@@ -42,7 +42,7 @@ func Each[Item runtime.Object, List runtime.Object](ctx context.Context, list fu
 	}
 }
 
-// Await polls until done, quickly at first and then twice a second. It returns ErrTimeout after timeout.
+// Await polls until done, quickly at first and then once a second. It returns ErrTimeout after timeout.
 func Await(ctx context.Context, timeout time.Duration, done func() (bool, error)) error {
 	start := time.Now()
 	for {
@@ -53,7 +53,7 @@ func Await(ctx context.Context, timeout time.Duration, done func() (bool, error)
 		if waited > timeout {
 			return ErrTimeout
 		}
-		if err := Sleep(ctx, min(10*time.Millisecond+waited/4, 500*time.Millisecond)); err != nil {
+		if err := Sleep(ctx, min(10*time.Millisecond+waited/4, time.Second)); err != nil {
 			return err
 		}
 	}

@@ -23,8 +23,8 @@ const (
 	// holderWait is for a pod that won the race with the delete, and may run for ever.
 	holderWait = 15 * time.Second
 	quotaWait  = 5 * time.Second
-	// touchEvery outlasts a throttled controller's binding, which a touch would make it lose and begin again.
-	touchEvery = 750 * time.Millisecond
+	// firstTouch outlasts a throttled controller's binding, which a touch would make it lose and begin again.
+	firstTouch = 750 * time.Millisecond
 )
 
 // errUndone says that the old claim was still there, and that all is as it was before the journal.
@@ -149,7 +149,7 @@ func (c *Cluster) finish(ctx context.Context, j *journal, volume *corev1.Persist
 // If the old claim was never deleted, it undoes the journal and returns errUndone.
 func (c *Cluster) awaitOldGone(ctx context.Context, j *journal) (claim *corev1.PersistentVolumeClaim, err error) {
 	var holders []*corev1.Pod
-	start, lastLook := time.Now(), time.Now()
+	start, timeToLook := time.Now(), doubling(time.Second)
 	err = kube.Await(ctx, controllerWait, func() (done bool, err error) {
 		if claim, err = c.getClaim(ctx, j.Claim); err != nil || claim == nil || claim.UID != j.Claim.UID {
 			return true, err
@@ -158,8 +158,7 @@ func (c *Cluster) awaitOldGone(ctx context.Context, j *journal) (claim *corev1.P
 			if err := c.undo(ctx, j, claim); !apierrors.IsConflict(err) {
 				return true, cmp.Or(err, errUndone)
 			}
-		} else if time.Since(lastLook) > time.Second { // a pod may have won the race with the delete
-			lastLook = time.Now()
+		} else if timeToLook() { // a pod may have won the race with the delete
 			if holders, err = c.dislodge(ctx, claim); err == nil && len(holders) > 0 && time.Since(start) > holderWait {
 				err = kube.ErrTimeout
 			}
@@ -219,7 +218,7 @@ func (c *Cluster) awaitBound(ctx context.Context, j *journal, claim *corev1.Pers
 	if err == nil {
 		err = c.patchClaim(ctx, claim, unmark)
 	}
-	if touched := time.Now(); err == nil {
+	if timeToTouch := doubling(firstTouch); err == nil {
 		err = kube.Await(ctx, controllerWait, func() (bool, error) {
 			now, err := c.getClaim(ctx, claim)
 			switch {
@@ -229,10 +228,9 @@ func (c *Cluster) awaitBound(ctx context.Context, j *journal, claim *corev1.Pers
 				return false, errors.New("the new claim was deleted before it was bound; the volume stays Retain")
 			case now.Status.Phase == corev1.ClaimBound:
 				return true, nil
-			case time.Since(touched) < touchEvery:
+			case !timeToTouch():
 				return false, nil
 			}
-			touched = time.Now()
 			return false, cmp.Or(c.patchClaim(ctx, claim, mark), c.patchClaim(ctx, claim, unmark))
 		})
 	}
@@ -240,6 +238,18 @@ func (c *Cluster) awaitBound(ctx context.Context, j *journal, claim *corev1.Pers
 		return pending("check the controller manager, then run again", "the new claim is not Bound after %s; PersistentVolume/%s stays Retain", controllerWait, j.volumeName())
 	}
 	return err
+}
+
+// doubling says yes at intervals that double, so that waiting for a busy controller adds little to its load.
+func doubling(interval time.Duration) (due func() bool) {
+	last := time.Now()
+	return func() bool {
+		if time.Since(last) < interval {
+			return false
+		}
+		last, interval = time.Now(), 2*interval
+		return true
+	}
 }
 
 func (c *Cluster) getClaim(ctx context.Context, name metav1.Object) (*corev1.PersistentVolumeClaim, error) {
