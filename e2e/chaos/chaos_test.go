@@ -68,6 +68,7 @@ func TestEveryWriteIsACrashPoint(t *testing.T) {
 	var survived, unreached atomic.Int64
 	t.Cleanup(func() {
 		t.Logf("%d faults at %d writes: %d tried, %d survived, %d at a write that did not come", total, total/4, len(faults), survived.Load(), unreached.Load())
+		assert.NotZero(t, survived.Load())
 	})
 	for lane, w := range worlds {
 		t.Run(fmt.Sprint("world ", lane), func(t *testing.T) {
@@ -80,6 +81,7 @@ func TestEveryWriteIsACrashPoint(t *testing.T) {
 						survived.Add(1)
 					} else {
 						unreached.Add(1)
+						t.Log("this write did not come:", faults[i].Write)
 					}
 				})
 			}

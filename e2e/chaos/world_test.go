@@ -25,7 +25,7 @@ import (
 
 var (
 	claims  = []string{"idle", "files", "data-db-0", "data-db-1"}
-	varying = regexp.MustCompile(`run\d+|[0-9a-f-]{36}`)
+	varying = regexp.MustCompile(`run\d+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 	runs    atomic.Int64
 )
 
