@@ -16,13 +16,14 @@ help: ## List these targets
 build: ## Build ./cozymigrate
 	go build .
 
+# -count 1, because Go's test cache does not know of the binary that the tests build.
 test: control-plane ## Run every test, with a seeded sample of the faults
-	go test -timeout 40m -parallel 4 $(TESTFLAGS) ./...
+	go test -count 1 -timeout 40m -parallel 4 $(TESTFLAGS) ./...
 
-chaos: control-plane ## Try every fault at every write (about half an hour)
-	go test -timeout 3h -parallel 4 -v ./e2e/chaos -faults 0
+chaos: control-plane ## Try every fault at every write (about 15 minutes)
+	go test -count 1 -timeout 3h -parallel 4 -v ./e2e/chaos -faults 0
 
-bench: control-plane ## Measure speed and memory against baselines (about half an hour)
+bench: control-plane ## Measure speed and memory against baselines (about 20 minutes)
 	go test -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v ./e2e/rebind ./e2e/fleet ./e2e/storageversion
 
 lint: ## Run go vet and golangci-lint, and check that generated files are current

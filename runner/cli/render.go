@@ -39,7 +39,7 @@ func (s *screen) results(dryRun bool, results ...engine.Result) {
 		total.Add(r.Changes)
 		s.section("%s", title(r.From, r.Name))
 		if len(r.DependsOn) > 0 {
-			s.line(faint, "  depends on %s: planned against the cluster as it is before them", numbers(r.DependsOn))
+			s.line(faint, "  depends on %s: planned against the cluster as it is now", numbers(r.DependsOn))
 		}
 		s.changes(r.Changes)
 		if r.Failure != nil {
