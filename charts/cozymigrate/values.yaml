@@ -15,7 +15,7 @@ migrations:
   dryRun: false
   # What to do with a mounted claim: `defer` it, or `restart` its workload (`--in-use`).
   inUse: defer
-  # Touch only these tenants, each `namespace` or `namespace/name` (`--tenants`). Empty means all.
+  # Rebind claims only in these tenants, each `namespace` or `namespace/name` (`--tenants`). Empty means all. Migrations 35 and 36 run everywhere.
   tenants: []
   # The time one tenant may take, such as `90s` (`--tenant-timeout`). Empty means the binary's default.
   tenantTimeout: ""
@@ -36,7 +36,7 @@ counter:
   # The ConfigMap that holds the counter (`--configmap`).
   configMap: cozystack-version
 
-# Writes in flight at once (`--concurrency`).
+# Most tenants, objects or writers at work at once (`--concurrency`).
 concurrency: 32
 # Requests per second to an API server (`--qps`). 0 sets no cap.
 qps: 0

@@ -2,11 +2,15 @@ package runner_test
 
 import (
 	"encoding/json"
+	"errors"
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/creack/pty"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
@@ -42,6 +46,22 @@ func TestEveryFormatSaysTheSame(t *testing.T) {
 		require.NoError(t, err)
 		assert.JSONEq(t, s.run(0, append(command, "-o", "json")...).Stdout, string(fromYAML), command)
 		assert.NotContains(t, s.run(0, command...).Output(), "\x1b", "no colour without a terminal")
+	}
+}
+
+func TestATerminalGetsColourUnlessItDeclines(t *testing.T) {
+	s := newSite(t, "35")
+	program, err := binary.Path()
+	require.NoError(t, err)
+	for env, coloured := range map[string]bool{"TERM=xterm": true, "TERM=dumb": false, "NO_COLOR=1": false} {
+		cmd := exec.CommandContext(t.Context(), program, s.args([]string{"plan", "--kubeconfig", s.Kubeconfig})...)
+		cmd.Env = []string{env}
+		screen, err := pty.Start(cmd)
+		require.NoError(t, err)
+		shown, _ := io.ReadAll(screen) // Linux ends a terminal with an error
+		require.NoError(t, errors.Join(cmd.Wait(), screen.Close()))
+		assert.Contains(t, string(shown), "Plan:")
+		assert.Equal(t, coloured, strings.Contains(string(shown), "\x1b["), env)
 	}
 }
 

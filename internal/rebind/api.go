@@ -66,7 +66,7 @@ const (
 	maxListBytes = 32 << 20
 )
 
-var errTooMany = errors.New("there are too many; use `rebind` on one namespace at a time")
+var errTooMany = errors.New("there are too many; use `rebind` with -n and -l, on one part at a time")
 
 type sized interface {
 	runtime.Object

@@ -45,6 +45,11 @@ func (c *Cluster) survey(ctx context.Context) (s *survey, err error) {
 		claim.ManagedFields = nil
 		if s.classOf[nameOf(claim)] = ClassOf(claim); ClassOf(claim) == c.From {
 			s.claims = append(s.claims, claim)
+		} else { // only this much is kept of it, and so counts towards the limit
+			*claim = corev1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name},
+				Spec:       corev1.PersistentVolumeClaimSpec{StorageClassName: new(ClassOf(claim))},
+			}
 		}
 		return true
 	}); err != nil {

@@ -166,7 +166,7 @@ func (a *app) sequenceFlags(flags *pflag.FlagSet) {
 // workFlags are for commands that can leave work pending.
 func (a *app) workFlags(flags *pflag.FlagSet) {
 	a.dryRunFlag(flags)
-	flags.BoolVar(&a.strict, "strict", false, "exit 3 if work is pending, and stop the counter at that migration")
+	flags.BoolVar(&a.strict, "strict", false, "exit 3 if work is pending; up also stops the counter at that migration")
 }
 
 func (a *app) dryRunFlag(flags *pflag.FlagSet) {

@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -24,12 +26,14 @@ import (
 func (c *Cluster) Sweep(m runner.Migration, flags ...string) Result {
 	c.t.Helper()
 	c.prepare(m, flags)
+	c.settle()
 	proxy, restore := c.bed.Proxy(c.t, nil), c.bed.Snapshot(c.t)
 
 	writes := &testbed.Injector{}
 	proxy.Intercept(writes.Intercept)
 	undisturbed := c.up(c.t.Context(), proxy.Config, m, false)
 	testbed.Must(c.t, undisturbed.Err)
+	c.settle()
 	want := c.objects()
 
 	for _, fault := range writes.Faults() {
@@ -53,6 +57,21 @@ func (c *Cluster) Sweep(m runner.Migration, flags ...string) Result {
 		}
 	}
 	return undisturbed
+}
+
+// settle waits until controllers have written nothing for a second, which is the only sign that they are done.
+func (c *Cluster) settle() {
+	c.t.Helper()
+	last, since := c.objects(), time.Now()
+	testbed.Eventually(c.t, "the controllers to settle", func() error {
+		if now := c.objects(); !maps.Equal(now, last) {
+			last, since = now, time.Now()
+		}
+		if c.options.Controllers && time.Since(since) < time.Second {
+			return errors.New("they keep writing")
+		}
+		return nil
+	})
 }
 
 // objects returns the stored bytes by key, without the records of runs.

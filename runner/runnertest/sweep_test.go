@@ -12,6 +12,8 @@ import (
 	"github.com/cozystack/cozymigrate/runner/runnertest"
 )
 
+var configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
+
 // witness keeps the failures that a sweep reports.
 type witness struct {
 	testing.TB
@@ -21,7 +23,6 @@ type witness struct {
 func (w *witness) Errorf(format string, args ...any) { w.failures += fmt.Sprintf(format, args...) }
 
 func TestASweepCatchesAMigrationThatDeletesFirst(t *testing.T) {
-	configMaps := corev1.SchemeGroupVersion.WithResource("configmaps")
 	rename := func(deleteFirst bool) runner.Migration {
 		return runner.Migration{Name: "rename", Plan: func(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
 			old, err := env.Get(ctx, configMaps, "default", "old")
@@ -48,4 +49,17 @@ func TestASweepCatchesAMigrationThatDeletesFirst(t *testing.T) {
 	c.Apply(old)
 	assert.Equal(t, []string{"ConfigMap/default/new: create", "ConfigMap/default/old: delete"}, c.Sweep(rename(false)).Changes)
 	assert.Empty(t, w.failures)
+}
+
+func TestASweepWaitsForControllers(t *testing.T) {
+	c := runnertest.Start(t, runnertest.Options{Controllers: true})
+	c.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: parent, namespace: default}}`)
+	c.Apply(fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: child, namespace: default, ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: parent, uid: %q}]}}`,
+		c.Get("v1", "ConfigMap", "default/parent").GetUID()))
+
+	c.Sweep(runner.Migration{Name: "delete-parent", Plan: func(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
+		parent, err := env.Get(ctx, configMaps, "default", "parent")
+		return []runner.Change{parent.Delete()}, err
+	}})
+	assert.Nil(t, c.Get("v1", "ConfigMap", "default/child"))
 }

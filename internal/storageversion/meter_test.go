@@ -2,28 +2,21 @@ package storageversion
 
 import (
 	"bufio"
-	"fmt"
-	"os"
 	"testing"
 
+	"github.com/creack/pty"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/semaphore"
-	"golang.org/x/sys/unix"
 
 	"github.com/cozystack/cozymigrate/internal/console"
 )
 
 func TestTerminalGetsABar(t *testing.T) {
 	t.Setenv("TERM", "xterm")
-	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	screen, terminal, err := pty.Open()
 	require.NoError(t, err)
 	defer screen.Close()
-	require.NoError(t, unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetInt(int(screen.Fd()), unix.TIOCGPTN)
-	require.NoError(t, err)
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	require.NoError(t, err)
 	defer terminal.Close()
 
 	var m meter
