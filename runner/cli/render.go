@@ -19,7 +19,7 @@ const pendingShown = 50
 func (s *screen) report(r *engine.Report) {
 	if r.Message != "" {
 		s.line(plain, "%s", r.Message)
-		if r.DryRun && r.Version != r.From {
+		if r.DryRun {
 			s.line(faint, "This is a dry run: nothing was written.")
 		}
 		return
