@@ -40,12 +40,15 @@ func BenchmarkRewriteRate(b *testing.B) {
 	})
 	f := newFixture(b, c, "rate.example.com", func(*unstructured.Unstructured) {})
 	var start time.Time
+	turns, seconds := map[string]int{}, map[string]float64{}
 	contend := func(name string, count int, rewrite func()) (perSecond float64) {
 		f.seed(b, count)
 		cpu, stop := serverCPU(b, c), probeLatency(b, c)
 		start = time.Now()
 		rewrite()
-		perSecond = float64(count) / time.Since(start).Seconds()
+		turns[name]++
+		seconds[name] += time.Since(start).Seconds()
+		perSecond = float64(turns[name]*count) / seconds[name] // over all its turns so far
 		median, tail := stop()
 		cpu = (serverCPU(b, c) - cpu) / float64(count)
 		require.Equal(b, map[string]int{"v1": count}, f.InEtcd(b), name)
@@ -62,12 +65,17 @@ func BenchmarkRewriteRate(b *testing.B) {
 	throttled := contend("serial-40qps", *objects/25, func() { f.putSerially(b, 40) })
 	serial := contend("serial", *objects/5, func() { f.putSerially(b, rate.Inf) })
 	// An empty patch is the least to send, but old managedFields cost the server a conversion. The faster one counts.
-	bare := max(
-		contend("bare-empty", *objects, func() { f.patchConcurrently(b, *objects, "{}") }),
-		contend("bare-relabel", *objects, func() { f.patchConcurrently(b, *objects, f.relabel) }),
-	)
-	var peak float64
-	ours := contend("cozymigrate", *objects, func() { peak = f.migrate(b) })
+	empty := contend("bare-empty", *objects, func() { f.patchConcurrently(b, *objects, "{}") })
+	// The closest two take turns, so that a drift in the machine's speed favours neither.
+	var relabel, ours, peak float64
+	for _, name := range []string{"bare-relabel", "cozymigrate", "cozymigrate", "bare-relabel"} {
+		if name == "cozymigrate" {
+			ours = contend(name, *objects, func() { peak = max(peak, f.migrate(b)) })
+		} else {
+			relabel = contend(name, *objects, func() { f.patchConcurrently(b, *objects, f.relabel) })
+		}
+	}
+	bare := max(empty, relabel)
 	inTree := contend("kubernetes", *objects, func() { start = f.askKubernetes(b) })
 
 	b.ReportMetric(0, "ns/op")

@@ -12,10 +12,14 @@ import (
 	"github.com/cozystack/cozymigrate/internal/kube"
 )
 
-// maxFollowed bounds the names that a follower keeps, since a tenant's API server can send without end.
-const maxFollowed = 20_000
+const (
+	// manyClaims make a watch worth having even with few pods: each list waits for the server's cache to catch up.
+	manyClaims = 20
+	// maxFollowed bounds the names that a follower keeps, since a tenant's API server can send without end.
+	maxFollowed = 20_000
+)
 
-// follower watches a namespace whose pods do not fit in one page, to spare a list of them all for each claim.
+// follower watches a namespace with many pods or claims, to spare a list of its pods for each claim.
 // It only ever vouches that a claim is unused. Where it cannot, for whatever reason, the pods are listed after all.
 type follower struct {
 	lifetime context.Context // of the cluster's work, not of one claim's

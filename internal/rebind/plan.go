@@ -57,7 +57,7 @@ func (c *Cluster) planMoves(ctx context.Context) ([]runner.Change, error) {
 		return nil, c.unreadable(ctx, err)
 	}
 	var rehearsals errgroup.Group
-	rehearsals.SetLimit(cap(c.slots))
+	rehearsals.SetLimit(min(c.Concurrency, 4*maxInFlight)) // no controller has a part in a dry run
 	for _, m := range all {
 		if m.movable() {
 			m.err = cmp.Or(checkClass(m.volume, s.classes[c.From], s.classes[m.to], m.to), c.checkUsers(s, m))

@@ -98,18 +98,21 @@ func (c *Cluster) surveyClasses(ctx context.Context, s *survey) error {
 }
 
 func (c *Cluster) surveyWorkloads(ctx context.Context, s *survey) (err error) {
-	counts := map[string]int{}
+	claimsIn, podsIn := map[string]int{}, map[string]int{}
 	for _, claim := range s.claims {
-		counts[claim.Namespace] = 0
+		claimsIn[claim.Namespace]++
 	}
 	pods, err := collect(ctx, c.Client.CoreV1().Pods(c.Namespace).List, "", func(pod *corev1.Pod) bool {
-		if count, wanted := counts[pod.Namespace]; wanted {
-			if counts[pod.Namespace]++; count == pageSize && c.followers[pod.Namespace] == nil {
-				c.followers[pod.Namespace] = &follower{lifetime: ctx, used: sets.New[string]()}
-			}
+		if claimsIn[pod.Namespace] > 0 {
+			podsIn[pod.Namespace]++
 		}
 		return uses(pod, func(claim types.NamespacedName) bool { return s.classOf[claim] == c.From })
 	})
+	for namespace, claims := range claimsIn {
+		if (claims > manyClaims || podsIn[namespace] > pageSize) && c.followers[namespace] == nil {
+			c.followers[namespace] = &follower{lifetime: ctx, used: sets.New[string]()}
+		}
+	}
 	for _, pod := range pods {
 		for _, claim := range claimsOf(pod) {
 			s.pods[claim] = append(s.pods[claim], pod)

@@ -13,9 +13,10 @@ import (
 )
 
 // Metadata alone can take 256 KiB an object, so pages start small and grow while their bytes allow.
+// Small pages are dear: for each, the server's cache walks all the objects that follow.
 const (
 	firstPage = 8
-	maxPage   = 128
+	maxPage   = 500
 	pageBytes = 1 << 20
 )
 
