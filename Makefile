@@ -23,7 +23,7 @@ test: control-plane ## Run every test, with a seeded sample of the faults
 chaos: control-plane ## Try every fault at every write (about 15 minutes)
 	go test -count 1 -timeout 3h -parallel 4 -v ./e2e/chaos -faults 0
 
-bench: control-plane ## Measure speed and memory against baselines (about 20 minutes)
+bench: control-plane ## Measure speed and memory against baselines (about 25 minutes)
 	go test -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v ./e2e/rebind ./e2e/fleet ./e2e/storageversion
 
 lint: ## Run go vet and golangci-lint, and check that generated files are current

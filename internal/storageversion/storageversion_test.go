@@ -111,7 +111,7 @@ func TestResume(t *testing.T) {
 func TestNextLimit(t *testing.T) {
 	for _, tc := range []struct{ limit, objects, size, want int }{
 		{8, 8, 8 << 10, 16},
-		{128, 128, 128 << 10, maxPage},
+		{256, 256, 256 << 10, maxPage},
 		{8, 8, 8 * 256 << 10, 4},
 		{1, 1, 3 << 20, 1},
 		{8, 0, 0, 16},
