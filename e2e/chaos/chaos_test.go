@@ -172,7 +172,8 @@ func TestBadWeather(t *testing.T) {
 func TestTheCheckerCanFail(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	fault := testbed.Fault{Mishap: testbed.KillAfter, Write: testbed.Write{Request: "DELETE /api/v1/namespaces/*/persistentvolumeclaims/idle", Nth: 1}}
+	// Only here is some claim certain to be away: a delete can fail its precondition.
+	fault := testbed.Fault{Mishap: testbed.KillBefore, Write: testbed.Write{Request: "POST /api/v1/namespaces/*/persistentvolumeclaims", Nth: 1}}
 	t.Run("without the Retain step", func(t *testing.T) {
 		tr := w.newTrial(t)
 		tr.program = mutant(t, "internal/rebind/volume.go", "= corev1.PersistentVolumeReclaimRetain", "= corev1.PersistentVolumeReclaimDelete")
@@ -183,7 +184,8 @@ func TestTheCheckerCanFail(t *testing.T) {
 		tr := w.newTrial(t)
 		tr.program = mutant(t, "internal/rebind/move.go", `.List, "", journalled)`, `.List, "nothing=matches", journalled)`)
 		tr.suffer(&testbed.Injector{Fault: fault})
-		assert.Contains(t, tr.state()["idle"], "not found")
+		state := tr.state()
+		assert.Contains(t, state["idle"]+state["files"], "not found")
 	})
 }
 

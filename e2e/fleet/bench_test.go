@@ -21,11 +21,11 @@ import (
 
 func BenchmarkFleet(b *testing.B) {
 	// Both fleets exist from the start. A shared server pays for all its tenants at each list, which would
-	// otherwise be held against the larger one.
+	// otherwise be held against the larger one. That goes first, so that filling the servers cannot flatter it.
 	hosts := newHosts(b)
 	fleets := map[int]*testbed.Cluster{100: hosts.newFleet(b, 100), 1000: hosts.newFleet(b, 1000)}
 	took := map[int]time.Duration{}
-	for _, tenants := range []int{100, 1000} {
+	for _, tenants := range []int{1000, 100} {
 		b.Run(fmt.Sprint(tenants, " tenants"), func(b *testing.B) {
 			management := fleets[tenants]
 			start := time.Now()
@@ -42,13 +42,14 @@ func BenchmarkFleet(b *testing.B) {
 			}
 			require.Equal(b, binary.Counts{Done: tenants}, report.Migrations[1].Counts, "values")
 			require.Equal(b, binary.Counts{Done: 2 * tenants, Pending: tenants / 10}, report.Migrations[2].Counts, "claims")
+			b.Logf("%s, %.0f MiB", took[tenants], peak) // a benchmark that fails shows no metrics
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(took[tenants].Seconds(), "s")
 			b.ReportMetric(peak, "peak-MiB")
 			assert.Less(b, peak, 200.0)
-			if small := took[tenants/10]; small > 0 {
-				b.ReportMetric(float64(took[tenants])/float64(small), "x-time")
-				assert.Less(b, float64(took[tenants])/float64(small), 12.0, "ten times the work, and room for noise")
+			if ratio := float64(took[10*tenants]) / float64(took[tenants]); ratio > 0 {
+				b.ReportMetric(ratio, "x-time")
+				assert.Less(b, ratio, 12.0, "ten times the work, and room for noise")
 			}
 			measureIdle(b, management, tenants)
 		})
