@@ -28,6 +28,20 @@ type Env struct {
 	Concurrency int
 	QPS         float32
 	Log         *slog.Logger
+	// Progress, if set, shows a person one line that each call replaces. An empty line removes it.
+	Progress func(line string)
+	// DryRun tells a plan that nothing will be applied, so that waiting for the cluster would be in vain.
+	DryRun bool
+	// Tenant is nil unless the Env is a tenant cluster.
+	Tenant *Tenant
+}
+
+// Tenant says which tenant cluster an Env is.
+type Tenant struct {
+	// ObjectMeta has the namespace, name, labels and annotations of the object that stands for the tenant.
+	metav1.ObjectMeta
+	// Management is the cluster that holds that object.
+	Management *Env
 }
 
 // Object is an object as it was read, from which changes to it are made.

@@ -7,9 +7,6 @@ package runner
 
 import (
 	"context"
-	"fmt"
-	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 )
@@ -19,67 +16,37 @@ type Migration struct {
 	From int
 	// Name identifies the migration in the history, so it must never change.
 	Name string
+	// Description says in a line why the migration exists.
+	Description string
+
 	// Plan says what is left to do. Requests made with its context cannot write.
 	Plan func(context.Context, *Env) ([]Change, error)
+	// Recover, if set, plans how to bring back what an earlier run took down. Every `up` does that before anything
+	// else, whatever the counter and the flags say, for as long as the migration is unfinished.
+	Recover func(context.Context, *Env) ([]Change, error)
+
 	// Deferrable declares it safe to finish after later migrations, so the counter may pass its pending work.
 	// Otherwise pending work fails the run.
 	Deferrable bool
+	// After lists earlier migrations that this one builds on. It is pending wherever one of those is.
+	After []int
+	// Recheck makes later runs look again at the objects whose edit a Source can undo. An edit that was undone is
+	// pending, and is not repeated. Only a deferrable migration can ask for this.
+	Recheck bool
+	// InTenants calls Plan and Recover once for each tenant cluster, with that cluster as the Env.
+	InTenants bool
+
 	// Flags, if set, adds the migration's own flags to the commands that plan or run it.
+	// Migrations may declare the same flag, and each then gets its value.
 	Flags func(*pflag.FlagSet)
+
+	// Replaces names the script that this migration is a port of, such as "41". That script is then left out of
+	// the sequence, and a cluster that ran it counts as having run the port.
+	Replaces string
+	// NeedsScript, if set, gives the reason why the port does not cover a cluster, or "" if it does.
+	// Where it does not, the script that it replaces runs instead.
+	NeedsScript func(context.Context, *Env) (reason string, err error)
+	// Checksum identifies the contents of a migration that comes from a file, so that `status` can tell when one
+	// has changed since it ran.
+	Checksum string
 }
-
-// Change is one piece of work. It has Err, Apply or Plan; with none of them it is skipped, and Action says why.
-//
-// Changes are applied in order, and one that is pending holds back those after it.
-type Change struct {
-	Subject Subject
-	// Action says in a line what the change does. It must not quote secrets.
-	Action   string
-	Warnings []string
-
-	// Err says why the change cannot be applied. A *Pending leaves it for later; any other error fails the run.
-	Err error
-	// Apply does the work, and returns an error as for Err. Its context ends when the run should stop.
-	Apply func(context.Context) error
-	// Plan makes the change a group that is planned and applied by itself, such as all the work in one cluster.
-	Plan func(context.Context) ([]Change, error)
-
-	// Independent lets the change run beside its independent neighbours, in any order. It holds nothing back.
-	Independent bool
-	// Once applies the change once a run, for work that a plan cannot see to be finished.
-	// A group with Once is not planned again after its changes are applied.
-	Once bool
-	// Recorded stores Action and Warnings in the history before the change is applied.
-	Recorded bool
-	// Timeout, if set, bounds the change or group. What is unfinished by then is pending.
-	Timeout time.Duration
-}
-
-// Subject is the object that a change is about.
-type Subject struct {
-	// Cluster is empty for the cluster that the runner is connected to.
-	Cluster   string `json:"cluster,omitempty"`
-	Kind      string `json:"kind,omitempty"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name,omitempty"`
-}
-
-// String gives Kind/namespace/name.
-func (s Subject) String() string {
-	var parts []string
-	for _, part := range []string{s.Kind, s.Namespace, s.Name} {
-		if part != "" {
-			parts = append(parts, part)
-		}
-	}
-	return strings.Join(parts, "/")
-}
-
-// Pending is the error for work that cannot be done safely now, for a reason confined to its subject.
-type Pending struct {
-	Reason string
-	// Remedy tells an operator what to do about it.
-	Remedy string
-}
-
-func (p *Pending) Error() string { return fmt.Sprintf("%s; %s", p.Reason, p.Remedy) }
