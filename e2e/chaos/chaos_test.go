@@ -176,13 +176,13 @@ func TestTheCheckerCanFail(t *testing.T) {
 	fault := testbed.Fault{Mishap: testbed.KillBefore, Write: testbed.Write{Request: "POST /api/v1/namespaces/*/persistentvolumeclaims", Nth: 1}}
 	t.Run("without the Retain step", func(t *testing.T) {
 		tr := w.newTrial(t)
-		tr.program = mutant(t, "internal/rebind/volume.go", "= corev1.PersistentVolumeReclaimRetain", "= corev1.PersistentVolumeReclaimDelete")
+		tr.program = mutant(t, "runner/internal/rebind/volume.go", "= corev1.PersistentVolumeReclaimRetain", "= corev1.PersistentVolumeReclaimDelete")
 		tr.suffer(&testbed.Injector{Fault: fault})
 		assert.Contains(t, tr.state()["breaches"], "was Released with policy Delete")
 	})
 	t.Run("without the journal", func(t *testing.T) {
 		tr := w.newTrial(t)
-		tr.program = mutant(t, "internal/rebind/move.go", `.List, "", journalled)`, `.List, "nothing=matches", journalled)`)
+		tr.program = mutant(t, "runner/internal/rebind/move.go", `.List, "", journalled)`, `.List, "nothing=matches", journalled)`)
 		tr.suffer(&testbed.Injector{Fault: fault})
 		state := tr.state()
 		assert.Contains(t, state["idle"]+state["files"], "not found")

@@ -10,13 +10,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/cozystack/cozymigrate/internal/rebind"
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
+	"github.com/cozystack/cozymigrate/runner/internal/rebind"
+	"github.com/cozystack/cozymigrate/runner/volumes"
 )
 
 func (a *app) rebindCommand() *cobra.Command {
-	var opts rebind.Options
+	var opts volumes.Rebinding
 	var to, selector string
 	cmd := &cobra.Command{
 		Use: "rebind --from CLASS --to CLASS", Short: "Move claims to another class of the same provisioner, on any cluster", Args: cobra.NoArgs,
@@ -37,12 +38,9 @@ func (a *app) rebindCommand() *cobra.Command {
 			if err := sameProvisioner(ctx, e.Env, opts.From, to); err != nil {
 				return err
 			}
-			opts.Client, opts.Concurrency = e.Env.Client, a.concurrency
-			opts.Target = func(*corev1.PersistentVolume) (string, error) { return to, nil }
+			opts.Target = func(context.Context, *corev1.PersistentVolume) (string, error) { return to, nil }
 			run := func(ctx context.Context) error {
-				return a.result(e.Alone(ctx, "rebind", func(context.Context, *runner.Env) ([]runner.Change, error) {
-					return []runner.Change{rebind.New(opts).Plan()}, nil
-				}))
+				return a.result(e.Alone(ctx, "rebind", opts.Plan))
 			}
 			if a.dryRun {
 				return run(ctx)
@@ -54,7 +52,7 @@ func (a *app) rebindCommand() *cobra.Command {
 	flags.StringVar(&opts.From, "from", "", "class that the claims have")
 	flags.StringVar(&to, "to", "", "class that they get")
 	flags.StringVarP(&selector, "selector", "l", "", "take only claims with these labels")
-	opts.InUse.Flag(flags)
+	opts.Flags(flags)
 	a.workFlags(flags)
 	return cmd
 }

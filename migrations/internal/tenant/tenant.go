@@ -15,16 +15,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
-	"github.com/cozystack/cozymigrate/internal/rebind"
 	"github.com/cozystack/cozymigrate/migrations/internal/flux"
 	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/volumes"
 )
 
 // Rebinding moves the claims of one class, in every tenant, to the class of the infra volume behind each.
 type Rebinding struct {
 	From string
 
-	inUse    rebind.InUse
+	choices  volumes.Rebinding
 	canaries []string
 	fallback string
 	timeout  time.Duration
@@ -32,9 +32,9 @@ type Rebinding struct {
 
 // Flags adds the operator's controls.
 func (r *Rebinding) Flags(flags *pflag.FlagSet) {
-	r.inUse.Flag(flags)
+	r.choices.Flags(flags)
 	flags.StringSliceVar(&r.canaries, "tenants", nil, "rebind only in these tenants (namespace/name, or namespace); the rest stay pending")
-	flags.StringVar(&r.fallback, "fallback-class", "", "class for volumes whose infra class cannot be found, or "+rebind.DefaultClass+" for the tenant's default")
+	flags.StringVar(&r.fallback, "fallback-class", "", "class for volumes whose infra class cannot be found, or "+volumes.DefaultClass+" for the tenant's default")
 	flags.DurationVar(&r.timeout, "tenant-timeout", 3*time.Minute, "most time for one tenant in one run; 0 is no limit")
 }
 
@@ -49,15 +49,15 @@ func (r *Rebinding) Plan(env *runner.Env, releases []*flux.Release) (changes []r
 		unmatched = slices.DeleteFunc(unmatched, names)
 
 		var excuse *runner.Change
-		if rebind.OptedOut(release.Object) {
-			excuse = &runner.Change{Subject: subject, Action: "skipped: opted out by " + rebind.OptOutAnnotation}
+		if volumes.OptedOut(release.Object) {
+			excuse = &runner.Change{Subject: subject, Action: "skipped: opted out by " + volumes.OptOutAnnotation}
 		} else if len(r.canaries) > 0 && !slices.ContainsFunc(r.canaries, names) {
 			excuse = &runner.Change{Subject: subject, Err: &runner.Pending{Reason: "it is not among --tenants", Remedy: "run again without --tenants"}}
 		}
 		changes = append(changes, runner.Change{
 			Subject: subject, Independent: true, Once: true, Timeout: r.timeout,
 			Plan: func(ctx context.Context) ([]runner.Change, error) {
-				return r.planTenant(ctx, env, app, subject.Cluster, excuse)
+				return r.planTenant(ctx, env, app, excuse)
 			},
 		})
 	}
@@ -71,7 +71,7 @@ func (r *Rebinding) Plan(env *runner.Env, releases []*flux.Release) (changes []r
 }
 
 // planTenant visits even an excused tenant, to restore what a killed run left there.
-func (r *Rebinding) planTenant(ctx context.Context, env *runner.Env, app metav1.Object, name string, excuse *runner.Change) ([]runner.Change, error) {
+func (r *Rebinding) planTenant(ctx context.Context, env *runner.Env, app metav1.Object, excuse *runner.Change) ([]runner.Change, error) {
 	client, err := connect(ctx, env, app)
 	if unreachable, ok := errors.AsType[*runner.Pending](err); ok && excuse != nil {
 		excuse.Warnings = []string{"not checked for unfinished work: " + unreachable.Reason}
@@ -80,26 +80,24 @@ func (r *Rebinding) planTenant(ctx context.Context, env *runner.Env, app metav1.
 	if err != nil {
 		return nil, err
 	}
-	if holder, expired, err := rebind.Lock(client, env.Log).Holder(ctx); err != nil {
-		return nil, &runner.Pending{Reason: err.Error(), Remedy: "check the tenant's API server and the rights of its kubeconfig, then run again"}
-	} else if holder != "" && !expired {
-		return nil, &runner.Pending{Reason: "the rebind command is at work there, as " + holder, Remedy: "let that finish, then run again"}
-	}
 	infra := sync.OnceValues(func() (map[string]string, error) { return infraClasses(ctx, env, app.GetNamespace()) })
-	cluster := rebind.New(rebind.Options{
-		Client: client, Cluster: name, From: r.From, InUse: r.inUse, Concurrency: env.Concurrency,
-		Target: func(volume *corev1.PersistentVolume) (string, error) {
-			classes, err := infra()
-			if err != nil {
-				return "", err
-			}
-			return r.target(volume, classes, app.GetNamespace())
-		},
-	})
-	if excuse != nil {
-		return []runner.Change{cluster.Recover(*excuse)}, nil
+	rebinding := r.choices
+	rebinding.From = r.From
+	rebinding.Target = func(_ context.Context, volume *corev1.PersistentVolume) (string, error) {
+		classes, err := infra()
+		if err != nil {
+			return "", err
+		}
+		return r.target(volume, classes, app.GetNamespace())
 	}
-	return []runner.Change{cluster.Plan()}, nil
+	inside := *env
+	inside.Client = client
+	inside.Tenant = &runner.Tenant{ObjectMeta: metav1.ObjectMeta{Namespace: app.GetNamespace(), Name: app.GetName()}}
+	if excuse != nil {
+		changes, err := rebinding.Recover(ctx, &inside)
+		return append(changes, *excuse), err
+	}
+	return rebinding.Plan(ctx, &inside)
 }
 
 // target never guesses: a wrong class would file the volume under storage that it is not on.
@@ -118,7 +116,7 @@ func (r *Rebinding) target(volume *corev1.PersistentVolume, infra map[string]str
 func infraClasses(ctx context.Context, env *runner.Env, namespace string) (map[string]string, error) {
 	classes := map[string]string{}
 	err := kube.Each(ctx, env.Client.CoreV1().PersistentVolumeClaims(namespace).List, metav1.ListOptions{}, func(claim *corev1.PersistentVolumeClaim) error {
-		classes[claim.Name] = rebind.ClassOf(claim)
+		classes[claim.Name] = volumes.ClassOf(claim)
 		return nil
 	})
 	if err != nil {

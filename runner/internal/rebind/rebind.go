@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -26,7 +25,10 @@ import (
 const OptOutAnnotation = kube.Prefix + "skip-rebind"
 
 // OptedOut reads OptOutAnnotation.
-func OptedOut(object metav1.Object) bool { return object.GetAnnotations()[OptOutAnnotation] == "true" }
+func OptedOut(object metav1.Object) bool {
+	annotations := object.GetAnnotations()
+	return annotations[OptOutAnnotation] == "true" || annotations["apps.cozystack.io-"+OptOutAnnotation] == "true"
+}
 
 // DefaultClass is the target that stands for the cluster's default class.
 const DefaultClass = "@default"
@@ -42,53 +44,34 @@ func Lock(client kubernetes.Interface, log *slog.Logger) *lock.Lock {
 	return lock.New(client, metav1.NamespaceSystem, "cozymigrate-rebind", log)
 }
 
-// InUse says what becomes of a claim that a pod uses.
-type InUse string
-
-// The values of --in-use.
-const (
-	Defer   InUse = "defer"
-	Restart InUse = "restart"
-)
-
-// Flag adds --in-use.
-func (u *InUse) Flag(flags *pflag.FlagSet) {
-	*u = Defer
-	flags.Var(u, "in-use", "leave claims that pods use pending, or restart their workloads")
-}
-
-func (u *InUse) String() string { return string(*u) }
-
-// Type is shown in the flag's help.
-func (*InUse) Type() string { return "defer|restart" }
-
-// Set parses the flag.
-func (u *InUse) Set(word string) error {
-	if *u = InUse(word); *u != Defer && *u != Restart {
-		return errors.New("use one of defer, restart")
-	}
-	return nil
-}
-
-// Options say which claims move where.
+// Options say which claims move where. volumes.Rebinding describes them.
 type Options struct {
-	Client kubernetes.Interface
-	// Cluster names a tenant. Its errors are confined to it, and so pending; those of the runner's own cluster fail.
-	Cluster string
-	From    string
-	// Target gives a volume's new class, or a *runner.Pending. Any other error fails the run.
-	Target func(*corev1.PersistentVolume) (string, error)
-	// Namespace and Selector, if set, narrow the claims. Unfinished work is finished regardless.
-	Namespace   string
-	Selector    labels.Selector
-	InUse       InUse
-	Concurrency int
+	From         string
+	Target       func(context.Context, *corev1.PersistentVolume) (string, error)
+	Namespace    string
+	Selector     labels.Selector
+	Restart      bool
+	MoveDeclared bool
+}
+
+// Plan returns all the work in a cluster as one change.
+func Plan(env *runner.Env, opts Options) runner.Change {
+	c := newCluster(env, opts)
+	return c.recoverThen(runner.Change{Plan: c.planMoves})
+}
+
+// Recover returns the change that finishes what earlier runs began.
+func Recover(env *runner.Env, opts Options) runner.Change {
+	return newCluster(env, opts).recoverThen(runner.Change{})
 }
 
 // Cluster is the rebinding of one cluster in one run.
 type Cluster struct {
 	Options
-	slots chan struct{}
+	Client      kubernetes.Interface
+	Cluster     string
+	Concurrency int
+	slots       chan struct{}
 
 	waitedForClass bool
 	resumed        map[string]bool      // volumes whose journal this run took up
@@ -97,20 +80,23 @@ type Cluster struct {
 	access         sync.Map             // of permission → func() error
 }
 
-// New prepares a cluster. It sends no request.
-func New(opts Options) *Cluster {
+func newCluster(env *runner.Env, opts Options) *Cluster {
 	if opts.Selector == nil {
 		opts.Selector = labels.Everything()
 	}
-	return &Cluster{Options: opts, slots: make(chan struct{}, min(opts.Concurrency, maxInFlight)), resumed: map[string]bool{}, followers: map[string]*follower{}}
+	c := &Cluster{
+		Options: opts, Client: env.Client, Concurrency: env.Concurrency,
+		slots: make(chan struct{}, min(env.Concurrency, maxInFlight)), resumed: map[string]bool{}, followers: map[string]*follower{},
+	}
+	if env.Tenant != nil {
+		c.Cluster = env.Tenant.Namespace + "/" + env.Tenant.Name
+	}
+	return c
 }
 
-// Plan returns all the cluster's work as one change.
-func (c *Cluster) Plan() runner.Change { return c.Recover(runner.Change{Plan: c.planMoves}) }
-
-// Recover returns the change that finishes what earlier runs left half-done, and only then handles next.
+// recoverThen returns the change that finishes what earlier runs left half-done, and only then handles next.
 // Claims come back before their workloads do, or a StatefulSet would make itself empty ones.
-func (c *Cluster) Recover(next runner.Change) runner.Change {
+func (c *Cluster) recoverThen(next runner.Change) runner.Change {
 	next.Subject = runner.Subject{Cluster: c.Cluster, Kind: "Cluster"}
 	for _, find := range []func(context.Context) ([]runner.Change, error){c.unfinishedWorkloads, c.unfinishedClaims} {
 		then := next

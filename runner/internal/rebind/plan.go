@@ -50,7 +50,7 @@ func (c *Cluster) planMoves(ctx context.Context) ([]runner.Change, error) {
 	var all []*candidate
 	for _, claim := range s.claims {
 		if volume := s.volumes[claim.Spec.VolumeName]; volume == nil || !journalled(volume) || !c.resumed[volume.Name] { // else recovery speaks for it
-			all = append(all, c.consider(s, claim, volume))
+			all = append(all, c.consider(ctx, s, claim, volume))
 		}
 	}
 	if err := c.awaitClasses(ctx, s, all); err != nil {
@@ -76,7 +76,7 @@ func (c *Cluster) planMoves(ctx context.Context) ([]runner.Change, error) {
 	return append(c.tracked(), c.changes(ctx, s, all)...), nil
 }
 
-func (c *Cluster) consider(s *survey, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) *candidate {
+func (c *Cluster) consider(ctx context.Context, s *survey, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) *candidate {
 	m := &candidate{claim: claim, volume: volume, pods: s.pods[nameOf(claim)]}
 	m.findSet(s.sets)
 	namespace := cmp.Or(s.namespaces[claim.Namespace], &corev1.Namespace{})
@@ -87,7 +87,7 @@ func (c *Cluster) consider(s *survey, claim *corev1.PersistentVolumeClaim, volum
 		m.err = pending(awaitIt, "its namespace is terminating")
 	default:
 		if m.err = checkPair(claim, volume); m.err == nil {
-			m.to, m.err = c.Target(volume)
+			m.to, m.err = c.Target(ctx, volume)
 		}
 		if m.to == c.From {
 			m.skip = "its target class is the one that it has"
@@ -123,7 +123,7 @@ func (c *Cluster) awaitClasses(ctx context.Context, s *survey, all []*candidate)
 // checkUsers decides whether the pods and the controllers that use a claim can be got out of the way.
 func (c *Cluster) checkUsers(s *survey, m *candidate) error {
 	replica := m.set != nil && hasReplica(m.set, m.ordinal)
-	if c.InUse != Restart {
+	if !c.Restart {
 		switch {
 		case len(m.pods) > 0:
 			return pending("stop or delete the pods and run again, or use --in-use=restart", "in use by %s", podNames(m.pods))

@@ -109,7 +109,7 @@ func (c *Cluster) setChange(ctx context.Context, s *survey, set *appsv1.Stateful
 		return runner.Change{Independent: true}
 	}
 	subject, warnings := c.subject("StatefulSet", set), sourceWarnings("", set, c.From)
-	if len(moves) == 0 && (c.InUse != Restart || len(classes) == 0 || checkSet(set) != nil) {
+	if len(moves) == 0 && (!c.Restart || len(classes) == 0 || checkSet(set) != nil) {
 		return runner.Change{Subject: subject, Independent: true, Action: "left as it is", Warnings: append(warnings, fmt.Sprintf(
 			"its volumeClaimTemplates (%s) still name %s, so new replicas get that class; change its source, or use --in-use=restart", text.Some(stale), c.From))}
 	}

@@ -95,7 +95,7 @@ func (c *Cluster) dislodge(ctx context.Context, claim *corev1.PersistentVolumeCl
 	pods, err := c.holders(ctx, claim)
 	for _, pod := range pods {
 		owner := metav1.GetControllerOf(pod)
-		if c.InUse == Restart && pod.DeletionTimestamp == nil && (disposable(pod) || is(owner, "ReplicaSet") && pod.Status.Phase == corev1.PodRunning) {
+		if c.Restart && pod.DeletionTimestamp == nil && (disposable(pod) || is(owner, "ReplicaSet") && pod.Status.Phase == corev1.PodRunning) {
 			_ = c.evict(ctx, pod) // if it is refused, the pod is named as the holder
 		}
 	}

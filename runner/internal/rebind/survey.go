@@ -118,7 +118,7 @@ func (c *Cluster) surveyWorkloads(ctx context.Context, s *survey) (err error) {
 			s.pods[claim] = append(s.pods[claim], pod)
 		}
 	}
-	if err != nil || c.InUse != Restart || len(pods) == 0 {
+	if err != nil || !c.Restart || len(pods) == 0 {
 		return err
 	}
 	var errs [4]error
