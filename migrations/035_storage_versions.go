@@ -1,18 +1,16 @@
 package migrations
 
 import (
-	"context"
-
-	"github.com/cozystack/cozymigrate/internal/storageversion"
 	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/storage"
 )
 
-// storageVersions rewrites objects stored in an old API version, so that the version can be dropped.
 func storageVersions() runner.Migration {
+	options := &storage.Options{}
 	return runner.Migration{
 		From: 35, Name: "storage-versions", Deferrable: true,
-		Plan: func(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
-			return storageversion.OptionsFrom(ctx).Plan(ctx, env)
-		},
+		Description: "Objects that are stored in an old API version keep that version from being dropped.",
+		Flags:       options.Flags,
+		Plan:        options.Plan,
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
@@ -50,9 +51,20 @@ var servingCert = sync.OnceValues(func() ([]byte, error) {
 	return append(certs, key...), err
 })
 
-// Start runs a cluster until t ends.
+// SkipIfShort skips a test under `go test -short`, which needs no control plane.
+func SkipIfShort(t T) {
+	t.Helper()
+	if shared, ok := t.(outliving); ok {
+		SkipIfShort(shared.T)
+	} else if test, ok := t.(testing.TB); ok && testing.Short() {
+		test.Skip("it needs a control plane, which -short leaves out")
+	}
+}
+
+// Start runs a cluster until t ends. Under `go test -short` it skips the test.
 func Start(t T, opts Options) *Cluster {
 	t.Helper()
+	SkipIfShort(t)
 	c := &Cluster{dir: t.TempDir(), etcdURL: fmt.Sprintf("http://127.0.0.1:%d", FreePort(t))}
 	peerURL := fmt.Sprintf("http://127.0.0.1:%d", FreePort(t))
 	etcd := startServer(t, c.dir, "etcd",

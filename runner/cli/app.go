@@ -17,10 +17,10 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/cozystack/cozymigrate/internal/console"
-	"github.com/cozystack/cozymigrate/internal/storageversion"
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
 	"github.com/cozystack/cozymigrate/runner/internal/script"
+	"github.com/cozystack/cozymigrate/runner/internal/storageversion"
 )
 
 // app is the flags of one invocation, and what follows from them.
@@ -71,7 +71,10 @@ func (a *app) action(run func(ctx context.Context, e *engine.Engine, args []stri
 		if err != nil {
 			return err
 		}
-		ctx := storageversion.WithOptions(cmd.Context(), a.storage)
+		if a.console.Terminal() {
+			e.Env.Progress = a.console.Status
+		}
+		ctx := cmd.Context()
 		if a.timeout > 0 {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeoutCause(ctx, a.timeout, engine.ErrDeadline)
@@ -93,7 +96,7 @@ func (a *app) start() error {
 		return usagef("--configmap %q is not a ConfigMap's name", a.ConfigMap)
 	}
 	a.console = console.New(os.Stderr, a.logFormat == "json")
-	a.log, a.storage.Console = console.Logger(a.console), a.console
+	a.log = console.Logger(a.console)
 	if a.logFormat == "json" {
 		a.log = slog.New(slog.NewJSONHandler(a.console, nil))
 	}

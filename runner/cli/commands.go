@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 
@@ -75,10 +76,26 @@ func (a *app) migrationFlags(flags *pflag.FlagSet) {
 	a.storage.Flags(flags)
 	for _, m := range a.Migrations {
 		if m.Flags != nil {
-			m.Flags(flags)
+			own := pflag.NewFlagSet(m.Name, pflag.ContinueOnError)
+			m.Flags(own)
+			own.VisitAll(func(flag *pflag.Flag) {
+				if first := flags.Lookup(flag.Name); first != nil {
+					first.Value = sharedValue{first.Value, flag.Value}
+				} else {
+					flags.AddFlag(flag)
+				}
+			})
 		}
 	}
 }
+
+// sharedValue is a flag that was declared twice.
+type sharedValue struct {
+	pflag.Value
+	other pflag.Value
+}
+
+func (v sharedValue) Set(s string) error { return errors.Join(v.Value.Set(s), v.other.Set(s)) }
 
 func (a *app) statusCommand() *cobra.Command {
 	return readCommand(a, "status", "Show the version, each migration's state, pending work and the lock holder", (*engine.Engine).Status, (*screen).status)

@@ -15,8 +15,8 @@ import (
 
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/internal/lock"
-	"github.com/cozystack/cozymigrate/internal/storageversion"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
+	"github.com/cozystack/cozymigrate/runner/internal/storageversion"
 )
 
 const (

@@ -54,8 +54,8 @@ func (j *job) migrate(ctx context.Context) (err error) {
 	}
 	j.noted = j.crd != nil && j.crd.Metadata.Annotations.progress != ""
 	p := &pass{
-		writer: writer{session: j.session, resource: j.resource, fields: newFieldPolicy(j.crd)},
-		save:   j.save, progress: resume(j.saved(), j.identity()),
+		writer: writer{session: j.session, resource: j.resource, fields: newFieldPolicy(j.crd, j.Retire.Version)},
+		save:   j.save, progress: resume(j.saved(), j.purpose()),
 	}
 	if err := j.begin(ctx, p.progress); err != nil {
 		return err
@@ -80,9 +80,21 @@ func (r resource) obstacle() error {
 	case r.hash == "":
 		return errDeleted
 	case r.version == "":
-		return &runner.Pending{Reason: "the CRD serves no version, so its objects cannot be read", Remedy: "serve a version, then run again"}
+		return &runner.Pending{
+			Code:   codeNotServed,
+			Reason: "the CRD serves no version, so its objects cannot be read",
+			Remedy: "serve a version, then run again",
+		}
 	}
 	return nil
+}
+
+// purpose names what progress is valid for. A pass that retires a version clears more than another pass does.
+func (j *job) purpose() string {
+	if j.Retire.Empty() {
+		return j.identity()
+	}
+	return j.identity() + "/retire/" + j.Retire.Version
 }
 
 // saved returns the progress that counts for every request that this job answers.
@@ -183,6 +195,7 @@ func (j *job) suspend(ctx context.Context, p *pass, cause error) error {
 }
 
 var errChanged = &runner.Pending{
+	Code:   runner.CodeChanging,
 	Reason: "its definition or storage version changed while its objects were being rewritten",
 	Remedy: "run again, which starts over",
 }

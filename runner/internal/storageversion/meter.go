@@ -61,9 +61,9 @@ func (s *session) show(ctx context.Context, name string, m *meter) (stop func())
 	ctx, cancel := context.WithCancel(ctx)
 	var showing sync.WaitGroup
 	showing.Go(func() {
-		if s.Console == nil || !s.Console.Terminal() {
+		if s.status == nil {
 			for kube.Sleep(ctx, logEvery) == nil {
-				s.log.Info(fmt.Sprintf("rewriting %s: %s", name, m.read()))
+				s.log.Info("rewriting", "resource", name, "progress", m.read().String())
 			}
 			return
 		}
@@ -72,10 +72,10 @@ func (s *session) show(ctx context.Context, name string, m *meter) (stop func())
 			return
 		}
 		defer s.statusLine.Release(1)
-		defer s.Console.Status("")
+		defer s.status("")
 		for kube.Sleep(ctx, drawEvery) == nil {
 			now := m.read()
-			s.Console.Status(fmt.Sprintf("%s %s  %s", now.bar(), now, name))
+			s.status(fmt.Sprintf("%s %s  %s", now.bar(), now, name))
 		}
 	})
 	return func() {

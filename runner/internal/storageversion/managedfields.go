@@ -22,13 +22,14 @@ type fieldPolicy struct {
 	converted []string
 }
 
-func newFieldPolicy(d *definition) *fieldPolicy {
+// newFieldPolicy treats the version named by retiring, if any, as one that is no longer served.
+func newFieldPolicy(d *definition, retiring string) *fieldPolicy {
 	if d == nil {
 		return nil // the API server looks after built-in versions by itself
 	}
 	policy := &fieldPolicy{group: d.Spec.Group, storage: d.storage()}
 	if d.hasWebhook() {
-		policy.served = d.served()
+		policy.served = slices.DeleteFunc(d.served(), func(v string) bool { return v == retiring })
 	}
 	policy.converted = slices.DeleteFunc(d.lingering(), func(v string) bool { return !d.retired(v) })
 	return policy

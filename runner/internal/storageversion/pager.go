@@ -13,7 +13,7 @@ import (
 )
 
 // Metadata alone can take 256 KiB an object, so pages start small and grow while their bytes allow.
-// Small pages are dear: for each, the server's cache walks all the objects that follow.
+// Small pages are slow: for each, the server's cache walks all the objects that follow.
 const (
 	firstPage = 8
 	maxPage   = 500
@@ -36,20 +36,10 @@ type pager struct {
 }
 
 func (p *pager) next(ctx context.Context) (page, error) {
-	// A first page has no need of a turn, and must not hold one while it waits for a webhook to start.
-	if p.limit == 0 {
-		p.limit = firstPage
-	} else {
-		if err := p.readers.Acquire(ctx, 1); err != nil {
-			return page{}, err
-		}
-		defer p.readers.Release(1)
-	}
-	reply, size, err := p.read(ctx)
+	reply, err := p.nextMetadata(ctx)
 	if err != nil {
-		return page{}, p.explain(err)
+		return page{}, err
 	}
-	p.token, p.limit = reply.Continue, nextLimit(p.limit, len(reply.Items), size)
 	result := page{next: reply.Continue}
 	if reply.RemainingItemCount != nil {
 		result.remaining = *reply.RemainingItemCount
@@ -58,6 +48,24 @@ func (p *pager) next(ctx context.Context) (page, error) {
 		result.objects = append(result.objects, p.prepare(&reply.Items[i]))
 	}
 	return result, nil
+}
+
+func (p *pager) nextMetadata(ctx context.Context) (*metav1.PartialObjectMetadataList, error) {
+	// A first page has no need of a turn, and must not hold one while it waits for a webhook to start.
+	if p.limit == 0 {
+		p.limit = firstPage
+	} else {
+		if err := p.readers.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer p.readers.Release(1)
+	}
+	reply, size, err := p.read(ctx)
+	if err != nil {
+		return nil, p.explain(err)
+	}
+	p.token, p.limit = reply.Continue, nextLimit(p.limit, len(reply.Items), size)
+	return reply, nil
 }
 
 func (p *pager) read(ctx context.Context) (*metav1.PartialObjectMetadataList, int, error) {
@@ -85,6 +93,7 @@ func (p *pager) explain(err error) error {
 	case status == nil || kube.IsUnauthorized(err):
 	case p.crd != nil && p.crd.hasWebhook() && isConversionFailure(status):
 		return &runner.Pending{
+			Code:   codeConversionFailed,
 			Reason: "its objects cannot be read: " + status.Message,
 			Remedy: "bring up the CRD's conversion webhook, then run again",
 		}

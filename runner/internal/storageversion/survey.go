@@ -75,6 +75,14 @@ func (s *session) survey(ctx context.Context) (*survey, error) {
 
 // requested names the resources that the operator, a CRD or a migration asks to have rewritten.
 func (s *session) requested(v *survey) (names []schema.GroupResource) {
+	if !s.Retire.Empty() {
+		for name, r := range v.resources {
+			if r.crd != nil && name.Group == s.Retire.Group {
+				names = append(names, name)
+			}
+		}
+		return names
+	}
 	for _, name := range s.Resources {
 		names = append(names, schema.ParseGroupResource(name))
 	}

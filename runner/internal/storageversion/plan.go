@@ -27,6 +27,8 @@ type session struct {
 	Options
 	api api
 	log *slog.Logger
+	// status shows a line to a person. It is nil if nobody is watching.
+	status func(line string)
 	// Whether StorageVersionMigrations and StorageStates are installed, and ours to keep.
 	hasMigrations, hasStates     bool
 	writers, readers, statusLine *semaphore.Weighted
@@ -39,10 +41,18 @@ func (o Options) Plan(ctx context.Context, env *runner.Env) ([]runner.Change, er
 		return nil, err
 	}
 	s := &session{
-		Options: o, api: client, log: env.Log,
+		Options: o, api: client, log: env.Log, status: env.Progress,
 		writers: semaphore.NewWeighted(int64(cmp.Or(env.Concurrency, defaultWriters))),
 		readers: semaphore.NewWeighted(maxReaders), statusLine: semaphore.NewWeighted(1),
 	}
+	changes, err := s.plan(ctx, env)
+	for i := range changes {
+		changes[i].Independent = true
+	}
+	return changes, err
+}
+
+func (s *session) plan(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
 	var changes []runner.Change
 	if s.All && s.ExternalMigrator {
 		s.All = false
@@ -52,24 +62,29 @@ func (o Options) Plan(ctx context.Context, env *runner.Env) ([]runner.Change, er
 	if err != nil {
 		return nil, err
 	}
+	if !s.Retire.Empty() {
+		return s.retirement(ctx, v)
+	}
 
 	names := s.requested(v)
 	if s.All {
 		due, others := s.trigger(v)
 		names, changes = append(names, due...), append(changes, others...)
 	}
-	slices.SortFunc(names, func(a, b schema.GroupResource) int { return cmp.Compare(a.String(), b.String()) })
-	for _, name := range slices.Compact(names) {
+	for _, name := range sortedNames(names) {
 		change, err := s.change(v, name)
 		if err != nil {
 			return nil, err
 		}
 		changes = append(changes, change)
 	}
-	for i := range changes {
-		changes[i].Independent = true
-	}
+	s.warnOfMentions(ctx, env, v, changes)
 	return changes, nil
+}
+
+func sortedNames(names []schema.GroupResource) []schema.GroupResource {
+	slices.SortFunc(names, func(a, b schema.GroupResource) int { return cmp.Compare(a.String(), b.String()) })
+	return slices.Compact(names)
 }
 
 var allStates = runner.Subject{Kind: "StorageState"}
@@ -110,6 +125,7 @@ func (s *session) trigger(v *survey) (due []schema.GroupResource, changes []runn
 func (s *session) heartbeat(names []string) runner.Change {
 	return runner.Change{
 		Subject: allStates, Action: "renew the heartbeat of " + text.Count(len(names), "state"), Once: true,
+		Verb: runner.VerbEdit, Key: "heartbeat", Preview: seenByNoOne,
 		Apply: func(ctx context.Context) error {
 			for _, name := range names {
 				if err := updateState(ctx, s.api, name, stateStatus{}); err != nil {
@@ -139,6 +155,7 @@ func (s *session) change(v *survey, name schema.GroupResource) (runner.Change, e
 		change.Action = message
 		if len(j.open) > 0 {
 			change.Action = fmt.Sprintf("mark %s as failed: %s", j.requests(), message)
+			change.Verb, change.Key, change.Preview = runner.VerbEdit, reason, seenByNoOne
 			change.Apply = func(ctx context.Context) error { return j.mark(ctx, failed, reason, message) }
 		}
 	}
@@ -146,7 +163,7 @@ func (s *session) change(v *survey, name schema.GroupResource) (runner.Change, e
 	case !s.allows(name.Group):
 		change.Action = fmt.Sprintf("the group %s is not in --storage-groups", groupName(name.Group))
 		if j.afresh { // whoever named it must not take it for done
-			change.Err = &runner.Pending{Reason: change.Action, Remedy: "add the group"}
+			change.Err = &runner.Pending{Code: codeGroupExcluded, Reason: change.Action, Remedy: "add the group"}
 		}
 	case !found && v.outage(name.Group) != nil:
 		change.Err = v.outage(name.Group)
@@ -159,12 +176,16 @@ func (s *session) change(v *survey, name schema.GroupResource) (runner.Change, e
 	case r.obstacle() != nil:
 		change.Err = r.obstacle()
 	default:
-		change.Apply = j.apply
+		change.Verb, change.Key = runner.VerbEdit, "rewrite"
+		change.Apply, change.Preview = j.apply, seenByNoOne
 	}
 	return change, nil
 }
 
-// action must read the same after an attempt, or the runner would take the job for a new one.
+// seenByNoOne previews a change that leaves every object reading as it did, so a plan can go on past it.
+func seenByNoOne(context.Context) error { return nil }
+
+// action describes the rewrite of a resource.
 func (r resource) action(once bool) string {
 	const rewrite = "rewrite every object in the storage version"
 	switch {

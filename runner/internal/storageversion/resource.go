@@ -155,6 +155,7 @@ func builtIn(group string) bool {
 
 func unavailable(gv schema.GroupVersion, err error) *runner.Pending {
 	return &runner.Pending{
+		Code:   codeAPIUnavailable,
 		Reason: fmt.Sprintf("the API %s does not answer: %v", gv, err),
 		Remedy: fmt.Sprintf("repair or delete APIService %s.%s, then run again", gv.Version, gv.Group),
 	}

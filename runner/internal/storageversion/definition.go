@@ -170,7 +170,11 @@ func (d *definition) trim(ctx context.Context, a api) error {
 
 func writeError(doing string, err error) error {
 	if kube.IsRefusal(err) {
-		return &runner.Pending{Reason: fmt.Sprintf("%s: %v", doing, err), Remedy: "have admission allow this update of the CRD, then run again"}
+		return &runner.Pending{
+			Code:   runner.CodeRefused,
+			Reason: fmt.Sprintf("%s: %v", doing, err),
+			Remedy: "have admission allow this update of the CRD, then run again",
+		}
 	}
 	return fmt.Errorf("%s: %w", doing, err)
 }

@@ -162,7 +162,11 @@ func (r *refusals) pending() *runner.Pending {
 	if r.count > named {
 		reason += fmt.Sprintf(" and %d more", r.count-named)
 	}
-	return &runner.Pending{Reason: reason, Remedy: "fix or delete each object, or whatever refuses an update to it, then run again"}
+	return &runner.Pending{
+		Code:   runner.CodeRefused,
+		Reason: reason,
+		Remedy: "fix or delete each object, or whatever refuses an update to it, then run again",
+	}
 }
 
 func send[T any](ctx context.Context, to chan<- T, value T) error {

@@ -47,6 +47,7 @@ func (j *job) settle(ctx context.Context) error {
 	})
 	if errors.Is(err, kube.ErrTimeout) {
 		return &runner.Pending{
+			Code:   runner.CodeTimedOut,
 			Reason: fmt.Sprintf("after %s, discovery still does not show storage version %s", catchUpTime, j.crd.storage()),
 			Remedy: "check that every API server is healthy, then run again",
 		}
