@@ -30,7 +30,8 @@ var Root = sync.OnceValues(func() (string, error) {
 // Package is the program to build. A test package may set another before its tests run.
 var Package = "."
 
-// Path builds the program into bin/, where go build leaves it alone if it is current. It has the race detector if the test does.
+// Path builds the program into bin/, where go build leaves it alone if it is current.
+// It has the race detector if the test does.
 var Path = sync.OnceValues(func() (string, error) {
 	root, err := Root()
 	if err != nil {
@@ -39,23 +40,31 @@ var Path = sync.OnceValues(func() (string, error) {
 	info, _ := debug.ReadBuildInfo()
 	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	dir := filepath.Join(root, "bin", fmt.Sprint("race=", race), Package)
-	if err := os.MkdirAll(dir, 0o750); err != nil {
-		return "", err
-	}
-	lock, err := os.Open(dir) // go test runs packages side by side
+	unlock, err := lockFolder(dir)
 	if err != nil {
 		return "", err
 	}
-	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return "", err
-	}
+	defer unlock()
 	path := filepath.Join(dir, "cozymigrate")
-	if out, err := exec.CommandContext(context.Background(), "go", "build", "-C", root, fmt.Sprint("-race=", race), "-o", path, Package).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building the program: %w\n%s", err, out)
-	}
-	return path, nil
+	return path, command(root, "go", "build", fmt.Sprint("-race=", race), "-o", path, Package)
 })
+
+// lockFolder makes a folder and keeps other processes out of it, since go test runs packages side by side.
+func lockFolder(dir string) (unlock func(), err error) {
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return nil, err
+	}
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	unlock = func() { _ = folder.Close() } // nothing was written to it
+	if err := syscall.Flock(int(folder.Fd()), syscall.LOCK_EX); err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
 
 // Process is a running program.
 type Process struct {

@@ -8,7 +8,9 @@ import "github.com/cozystack/cozymigrate/internal/testbed"
 type Item struct {
 	Cluster, Kind, Namespace, Name  string
 	Outcome, Action, Reason, Remedy string
-	Warnings                        []string
+	ID, Verb, APIVersion, Code      string
+	Paths, Warnings                 []string
+	Urgent                          bool
 }
 
 // Counts are numbers of changes.
@@ -20,6 +22,8 @@ type Migration struct {
 	Name, Outcome string
 	Counts        Counts
 	DependsOn     []int
+	Unknown       []string
+	Failure       *Item
 	Changes       []Item
 }
 
@@ -42,7 +46,7 @@ type Report struct {
 // Status is the output of status.
 type Status struct {
 	Version, Target, PendingCount int
-	LockHolder                    string
+	LockHolder, Obstacle, Builtin string
 	Migrations                    []struct {
 		From, PendingCount  int
 		Name, State, Detail string
