@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -38,14 +39,19 @@ type Change struct {
 	// reads of that run see them. So it can be Apply itself, if that waits for nothing and has no other effect.
 	// Without it, a plan says that it cannot see what follows from the change.
 	Preview func(context.Context) error
-	// Revise, if set, makes the change anew. It is called when an earlier change of the same plan has written to
-	// the subject.
-	Revise func(context.Context) Change
+	// Revise, if set, brings the change up to date. It is called when an earlier change of the same plan has written
+	// to the subject.
+	Revise func(context.Context, Change) Change
 
 	// Plan makes the change a group that is planned and applied by itself, until it has nothing left to do.
 	Plan func(context.Context) ([]Change, error)
 	// Steps make the change a list of changes that are known already. Sequence and Parallel set them.
 	Steps []Change
+	// Stream makes the change a list of independent changes that are made a batch at a time, when its turn comes.
+	// Env.ForEach sets it.
+	Stream func(context.Context) iter.Seq2[Change, error]
+	// Width, if set, lowers how many of the changes inside this one are applied at once.
+	Width int
 	// Around, if set, encloses the applying of a group, for example to hold a lock. A dry run does not call it.
 	Around func(ctx context.Context, work func(context.Context) error) error
 	// Held is the field that has another value while the Steps are applied. Object.Hold sets it.

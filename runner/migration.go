@@ -35,6 +35,8 @@ type Migration struct {
 	Recheck bool
 	// InTenants calls Plan and Recover once for each tenant cluster, with that cluster as the Env.
 	InTenants bool
+	// SkipTenant, if set, gives the reason to leave a tenant alone, or "". Only Recover is called for such a tenant.
+	SkipTenant func(*Tenant) (reason string)
 
 	// Flags, if set, adds the migration's own flags to the commands that plan or run it.
 	// Migrations may declare the same flag, and each then gets its value.

@@ -32,6 +32,9 @@ const (
 	CodeIneffective Code = "Ineffective"
 	// CodeUndone says that a source has undone an edit of an earlier run. It never fails a run.
 	CodeUndone Code = "Undone"
+	// CodeLater is for the part of a change that may be left to a later run in any migration, even one that is not
+	// deferrable. It holds nothing back, and never fails a run.
+	CodeLater Code = "Later"
 	// CodeHeldBack says that the change comes after other work that is pending.
 	CodeHeldBack Code = "HeldBack"
 	// CodeTimedOut says that a wait, a change or the whole run was out of time.
@@ -45,3 +48,6 @@ const (
 
 // Urgent tells the codes that say that something is down. Such work is listed first, and never cut from a list.
 func (c Code) Urgent() bool { return c == CodeLeftDown || c == CodeStillDown }
+
+// Tolerated tells the codes that fail no run, whatever the migration and the flags say.
+func (c Code) Tolerated() bool { return c == CodeUndone || c == CodeLater }

@@ -5,10 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
 )
 
 // Prefix starts the name of every label and annotation of this project.
@@ -20,26 +21,38 @@ var Conflicts = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 2, Jitter:
 // ErrTimeout says that the condition given to Await did not come to hold.
 var ErrTimeout = errors.New("timed out")
 
-// Each lists page by page, and holds only one page at a time.
-func Each[Item runtime.Object, List runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), opts metav1.ListOptions, visit func(Item) error) error {
-	if opts.Limit == 0 {
-		opts.Limit = 250
+// Get reads one object, or returns nil if the server says that this very object is missing.
+// A bare 404, as for a resource that is not served or from a proxy, is an error that satisfies IsUnserved.
+func Get[T any](
+	ctx context.Context, get func(context.Context, string, metav1.GetOptions) (*T, error), name string,
+) (*T, error) {
+	object, err := get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) && !IsUnserved(err) {
+		return nil, nil
 	}
-	for {
-		page, err := list(ctx, opts)
-		if err != nil {
-			return err
-		}
-		// With a copy of each item, one that is kept does not pin its page.
-		if err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error { return visit(item.(Item)) }); err != nil {
-			return err
-		}
-		position, err := meta.ListAccessor(page)
-		if err != nil || position.GetContinue() == "" {
-			return err
-		}
-		opts.Continue = position.GetContinue()
+	if err != nil {
+		return nil, err
 	}
+	return object, nil
+}
+
+// GetUnstructured is Get for a dynamic client.
+func GetUnstructured(
+	ctx context.Context, client dynamic.ResourceInterface, name string,
+) (*unstructured.Unstructured, error) {
+	return Get(ctx, func(ctx context.Context, name string, opts metav1.GetOptions) (*unstructured.Unstructured, error) {
+		return client.Get(ctx, name, opts)
+	}, name)
+}
+
+// IsUnserved tells a 404 that names no missing object, and so is about the address itself.
+func IsUnserved(err error) bool {
+	answer, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered || !apierrors.IsNotFound(err) {
+		return false
+	}
+	details := answer.ErrStatus.Details
+	return apierrors.IsUnexpectedServerError(err) || details == nil || details.Name == ""
 }
 
 // Await polls until done, quickly at first and then once a second. It returns ErrTimeout after timeout.

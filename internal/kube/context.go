@@ -5,7 +5,10 @@ package kube
 
 import (
 	"context"
+	"net/http"
 	"time"
+
+	"k8s.io/client-go/rest"
 )
 
 // Grace is how long work in flight may go on after a run is told to stop.
@@ -85,3 +88,28 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return nil
 	}
 }
+
+// Bind returns a copy of cfg whose requests all act as if they were made with ctx. It is for libraries that take no
+// context, or make their own.
+func Bind(ctx context.Context, cfg *rest.Config) *rest.Config {
+	cfg = rest.CopyConfig(cfg)
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return bound{ctx, next} })
+	return cfg
+}
+
+type bound struct {
+	ctx  context.Context
+	next http.RoundTripper
+}
+
+func (b bound) RoundTrip(req *http.Request) (*http.Response, error) {
+	// The request ends with either context, and has the values of the bound one.
+	ctx, cancel := context.WithCancel(b.ctx)
+	context.AfterFunc(req.Context(), cancel)
+	return b.next.RoundTrip(req.WithContext(ctx))
+}
+
+// Unforeseen is the error of a dry run for what it cannot know. Its text completes "the plan cannot tell".
+type Unforeseen string
+
+func (u Unforeseen) Error() string { return "a plan cannot tell " + string(u) }

@@ -12,7 +12,7 @@ import (
 
 var (
 	rbacDenial     = regexp.MustCompile(`cannot \w+ resource "`)
-	webhookFailure = regexp.MustCompile(`failed calling webhook|admission webhook "[^"]*" denied`)
+	webhookFailure = regexp.MustCompile(`failed calling webhook|admission webhook "[^"]*" denied|ValidatingAdmissionPolicy '`)
 	admissionRule  = regexp.MustCompile(`(webhook|ValidatingAdmissionPolicy) ["'][\w.-]+["']`)
 )
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
@@ -23,7 +24,11 @@ var (
 	// ErrReadOnly is the answer to a write made while planning.
 	ErrReadOnly = errors.New("a plan may only read: make this write in a change's Apply, with the context it is given")
 
-	errTooLarge = errors.New("the reply is too large")
+	// ErrTooLarge says that a reply is over its limit. Each then asks for a smaller page.
+	ErrTooLarge = errors.New("the reply is too large")
+	// ErrBadReply says that a reply is not what was asked for. Asking again would not help.
+	ErrBadReply = errors.New("the reply is not what was asked for")
+
 	errRedirect = errors.New("the server answered with a redirect, which is never followed")
 )
 
@@ -121,16 +126,23 @@ func (t *transport) attempt(req *http.Request) (resp *http.Response, err error) 
 	if resp.Header.Get("Location") != "" && resp.StatusCode/100 == 3 {
 		return nil, errRedirect // a tenant's server could steer a write elsewhere
 	}
-	reader := io.Reader(resp.Body)
-	if t.limits.MaxReply > 0 {
-		reader = io.LimitReader(reader, t.limits.MaxReply)
+	limit := t.limits.MaxReply
+	if limit == 0 {
+		limit = math.MaxInt64
 	}
-	body, err := io.ReadAll(reader)
+	page, isPage := ctx.Value(pageKey{}).(*pageSize)
+	if isPage && page.limit > 0 {
+		limit = min(limit, page.limit)
+	}
+	body, err := io.ReadAll(io.LimitReader(resp.Body, limit))
 	if err != nil {
 		return nil, causeOr(ctx, err)
 	}
-	if t.limits.MaxReply > 0 && int64(len(body)) == t.limits.MaxReply {
-		return nil, fmt.Errorf("%w: %d MiB or more", errTooLarge, t.limits.MaxReply>>20)
+	if int64(len(body)) == limit {
+		return nil, fmt.Errorf("%w: %d MiB or more", ErrTooLarge, limit>>20)
+	}
+	if isPage {
+		page.bytes = len(body)
 	}
 	resp.Body = io.NopCloser(bytes.NewReader(body))
 	return resp, nil
@@ -158,7 +170,8 @@ func writes(req *http.Request) bool {
 func transient(resp *http.Response, err error) bool {
 	if err != nil {
 		_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
-		return !badCertificate && !errors.Is(err, errTooLarge) && !errors.Is(err, errRedirect)
+		return !badCertificate && !errors.Is(err, ErrTooLarge) &&
+			!errors.Is(err, ErrBadReply) && !errors.Is(err, errRedirect)
 	}
 	return resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode >= http.StatusInternalServerError
 }

@@ -10,6 +10,9 @@ import (
 
 // Clean makes untrusted text one printable line of at most about limit bytes.
 func Clean(s string, limit int) string {
+	if len(s) <= limit && !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s
+	}
 	var out strings.Builder
 	for _, r := range s {
 		switch {

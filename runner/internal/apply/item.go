@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"unique"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/internal/text"
@@ -58,6 +59,9 @@ func NewItem(c runner.Change, outcome Outcome) Item {
 		},
 		Action: text.Clean(c.Action, lineLimit),
 	}
+	if c.Resource.Group != "" {
+		item.APIVersion = unique.Make(item.APIVersion).Value() // Thousands of items share it.
+	}
 	if c.Subject != (runner.Subject{}) || c.Action != "" {
 		item.ID = identify(c)
 	}
@@ -72,13 +76,16 @@ func NewItem(c runner.Change, outcome Outcome) Item {
 
 // identify tells a change that comes back from a new one.
 func identify(c runner.Change) string {
-	key := c.Key
-	if key == "" && c.Verb == "" {
-		key = c.Action
-	}
 	hash := sha256.New()
-	fmt.Fprintf(hash, "%q %q %q %q %q %q", c.Subject.Cluster, c.Resource.Group, c.Subject, c.Verb, c.Paths, key)
+	fmt.Fprintf(hash, "%q %q %q %q %q %q", c.Subject.Cluster, c.Resource.Group, c.Subject, c.Verb, c.Paths, keyOf(c))
 	return hex.EncodeToString(hash.Sum(nil)[:8])
+}
+
+func keyOf(c runner.Change) string {
+	if c.Key == "" && c.Verb == "" {
+		return c.Action
+	}
+	return c.Key
 }
 
 // Because gives the item its reason.
@@ -93,8 +100,11 @@ func (i Item) Because(why runner.Pending) Item {
 
 // Where names the item's object, with its cluster.
 func (i Item) Where() string {
-	if i.Cluster == "" {
+	switch {
+	case i.Cluster == "":
 		return i.String()
+	case i.String() == "":
+		return "cluster " + i.Cluster
 	}
 	return i.String() + " in cluster " + i.Cluster
 }

@@ -1,0 +1,260 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/cozystack/cozymigrate/internal/kube"
+	"github.com/cozystack/cozymigrate/runner"
+)
+
+// handle takes one change to its outcome.
+func (r *round) handle(ctx context.Context, c runner.Change, at place) ([]*entry, error) {
+	c.Subject.Cluster = cmp.Or(c.Subject.Cluster, at.cluster)
+	at.cluster = c.Subject.Cluster
+	if r.outdated(c, at) && context.Cause(ctx) == nil {
+		if err := r.revise(ctx, &c, at); err != nil {
+			return failureOrPending(ctx, c, err)
+		}
+	}
+	if why := r.journal.undone(c); why != nil {
+		return pending(c, *why), nil
+	}
+	if c.Err == nil && (c.Stream != nil || len(c.Steps) > 0) {
+		return r.handleParts(ctx, c, at)
+	}
+	if r.Scope == Rechecking && c.Plan == nil {
+		if _, isPending := errors.AsType[*runner.Pending](c.Err); isPending || c.Err == nil {
+			return nil, nil
+		}
+	}
+	switch {
+	case c.Err != nil:
+		return failureOrPending(ctx, c, c.Err)
+	case isEmpty(c):
+		return nil, nil
+	case !hasWork(c):
+		return []*entry{{Item: NewItem(c, Skipped)}}, nil
+	}
+
+	id, past := r.attemptAt(c)
+	if past.pending != nil {
+		return []*entry{{Item: past.pending.Item, echo: true}}, nil
+	}
+	if past.final.Load() {
+		return nil, nil
+	}
+	if why := r.obstacle(ctx, c, past, at); why != nil {
+		return pending(c, *why), nil
+	}
+	if c.Plan != nil {
+		past.final.Store(true)
+		return r.enter(ctx, c, past)
+	}
+	return r.apply(ctx, c, id, past)
+}
+
+func (r *round) revise(ctx context.Context, c *runner.Change, at place) error {
+	err := r.shield(func() error {
+		*c = c.Revise(kube.ReadOnly(ctx), *c)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return r.announce(ctx, []runner.Change{*c}, at)
+}
+
+// attemptAt gives a change its identity within the loop, and finds what became of it in earlier rounds.
+func (r *round) attemptAt(c runner.Change) (string, *attempt) {
+	id := identify(c)
+	r.loop.mu.Lock()
+	defer r.loop.mu.Unlock()
+	if r.occurrences[id]++; r.occurrences[id] > 1 {
+		id = fmt.Sprintf("%s-%d", id, r.occurrences[id])
+	}
+	if r.attempts[id] == nil {
+		r.attempts[id] = &attempt{}
+	}
+	return id, r.attempts[id]
+}
+
+// obstacle says why a change that has work to do is not started.
+func (r *round) obstacle(ctx context.Context, c runner.Change, past *attempt, at place) *runner.Pending {
+	if earlier, blocked := r.blockers.find(c.Subject); blocked && r.Scope == Everything {
+		return &runner.Pending{Reason: earlier.Reason, Remedy: earlier.Remedy, Code: earlier.Code}
+	}
+	switch {
+	case at.blocker != nil && r.Scope != Rechecking:
+		return heldBack(*at.blocker)
+	case past.times > 0 && c.Source != "" && r.Migration.Recheck:
+		return r.journal.undoneBy(c.Source)
+	case past.times >= maxApplies || r.writes.count(c.Subject) >= maxWrites:
+		return ineffective(c)
+	case r.rounds >= maxRounds:
+		return &runner.Pending{
+			Reason: fmt.Sprintf("the migration still finds new work after planning %d times", maxRounds),
+			Remedy: retryLater, Code: runner.CodeTimedOut,
+		}
+	case context.Cause(ctx) != nil:
+		return new(outOfTime(ctx, "not started"))
+	}
+	return nil
+}
+
+func heldBack(blocker Item) *runner.Pending {
+	return &runner.Pending{
+		Reason: "it comes after " + cmp.Or(blocker.Where(), "other work") + ", which is pending",
+		Remedy: "resolve that first", Code: heldBackBy(blocker),
+	}
+}
+
+func ineffective(c runner.Change) *runner.Pending {
+	why := &runner.Pending{Reason: "it was applied, but is needed again each time", Code: runner.CodeIneffective}
+	if c.Source != "" {
+		why.Remedy = "make the change in " + c.Source + ", which undoes it"
+	} else {
+		why.Remedy = "if a controller undoes it, change that controller's source; " +
+			"otherwise the migration never sees it as done, as when an edit writes the current time"
+	}
+	return why
+}
+
+// handleParts handles a change that is made of others.
+func (r *round) handleParts(ctx context.Context, c runner.Change, at place) ([]*entry, error) {
+	ctx, cancel := withTimeLimit(ctx, c)
+	defer cancel()
+	at.width = cmp.Or(c.Width, at.width)
+	switch {
+	case c.Stream != nil && at.blocker != nil && r.Scope != Rechecking:
+		// What the stream would find depends on the work that is pending.
+		return pending(c, *heldBack(*at.blocker)), nil
+	case c.Stream != nil:
+		return r.handleStream(ctx, c, at)
+	case c.Held != nil && r.needsHold(c, at):
+		return r.hold(ctx, c, at)
+	}
+	return r.enclosed(ctx, c, func(ctx context.Context) ([]*entry, error) { return r.handleList(ctx, c.Steps, at) })
+}
+
+// enter gives a group a loop of its own.
+func (r *round) enter(ctx context.Context, c runner.Change, past *attempt) ([]*entry, error) {
+	ctx, cancel := withTimeLimit(ctx, c)
+	defer cancel()
+	entries, err := r.enclosed(ctx, c, func(ctx context.Context) ([]*entry, error) {
+		return r.newLoop(c).converge(ctx, func(ctx context.Context) ([]runner.Change, error) {
+			if err := r.Slots.Acquire(ctx, 1); err != nil {
+				return nil, err
+			}
+			defer r.Slots.Release(1)
+			return c.Plan(ctx)
+		})
+	})
+	for _, e := range entries {
+		if e.Subject == (runner.Subject{Cluster: c.Subject.Cluster}) {
+			e.Subject = NewItem(c, "").Subject
+		}
+		e.applied, e.nested = true, true
+		if e.Outcome != Skipped {
+			r.progress.Store(true)
+		}
+		if past.pending == nil && e.Outcome == Pending && e.Code != runner.CodeLater {
+			past.pending = e
+		}
+	}
+	if r.isOpaque() {
+		r.opaque.Store(true)
+	}
+	return entries, err
+}
+
+// enclosed does a group's work inside its Around, and words an error as the group's own.
+func (r *round) enclosed(
+	ctx context.Context, c runner.Change, work func(context.Context) ([]*entry, error),
+) (entries []*entry, err error) {
+	if c.Around == nil || r.Env.DryRun || r.Scope == Rechecking {
+		entries, err = work(ctx)
+	} else {
+		err = r.shield(func() error {
+			return c.Around(kube.Writable(ctx), func(ctx context.Context) (err error) {
+				entries, err = work(ctx)
+				return err
+			})
+		})
+	}
+	own, err := failureOrPending(ctx, c, err)
+	return append(entries, own...), err
+}
+
+// apply does the work of a single change, or in a dry run previews it.
+func (r *round) apply(ctx context.Context, c runner.Change, id string, past *attempt) ([]*entry, error) {
+	if err := r.Slots.Acquire(ctx, 1); err != nil {
+		return pending(c, outOfTime(ctx, "not started")), nil //nolint:nilerr // It fails only when time is up.
+	}
+	defer r.Slots.Release(1)
+	ctx, cancel := withTimeLimit(ctx, c)
+	defer cancel()
+
+	err := r.write(ctx, c)
+	r.progress.Store(true)
+	past.times++
+	past.final.Store(c.Once)
+	if c.Verb != runner.VerbWait {
+		r.writes.add(c, past, r.since)
+	}
+	if err != nil {
+		entries, err := failureOrPending(ctx, c, err)
+		for _, e := range entries {
+			e.ID, e.applied, past.pending = id, true, e
+		}
+		return entries, err
+	}
+	r.journal.made(c)
+	if past.times > 1 {
+		return nil, nil // It is listed already.
+	}
+	e := &entry{Item: NewItem(c, Planned), applied: true}
+	if e.ID = id; !r.Env.DryRun {
+		e.Outcome = Done
+		r.Env.Log.Info("applied", "object", e.Where(), "action", e.Action)
+	}
+	return []*entry{e}, nil
+}
+
+func (r *round) write(ctx context.Context, c runner.Change) error {
+	if !r.Env.DryRun {
+		return r.shield(func() error { return c.Apply(kube.Writable(ctx)) })
+	}
+	foreseen, err := r.preview(ctx, c)
+	if !foreseen {
+		r.opaque.Store(true)
+	}
+	return err
+}
+
+func withTimeLimit(ctx context.Context, c runner.Change) (context.Context, context.CancelFunc) {
+	if c.Timeout <= 0 {
+		return ctx, func() {}
+	}
+	return context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("%w after %s", errTimeLimit, c.Timeout))
+}
+
+// failureOrPending sorts a change's error into pending work and failure.
+func failureOrPending(ctx context.Context, c runner.Change, err error) ([]*entry, error) {
+	if why, ok := errors.AsType[*runner.Pending](err); ok {
+		return pending(c, *why), nil
+	}
+	if cutShort(ctx, err) {
+		return pending(c, outOfTime(ctx, "not finished")), nil
+	}
+	if err != nil {
+		return nil, AsFailure(c, err)
+	}
+	return nil, nil
+}
+
+func pending(c runner.Change, why runner.Pending) []*entry {
+	return []*entry{{Item: NewItem(c, Pending).Because(why)}}
+}
