@@ -5,22 +5,22 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/cozystack/cozymigrate/internal/testbed"
 )
 
-var helm4Path = sync.OnceValues(exec.Command("go", "-C", "../../hack/tools/helm", "tool", "-n", "helm").Output)
-
-// helm4 runs the Helm 4 CLI that hack/tools pins.
+// helm4 runs the Helm 4 CLI.
 func helm4(t *testing.T, args ...string) string {
 	t.Helper()
-	path, err := helm4Path()
-	require.NoError(t, err, "building Helm 4")
+	testbed.SkipIfShort(t)
+	path, err := testbed.Helm4()
+	require.NoError(t, err, "finding Helm 4")
 	var stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), strings.TrimSpace(string(path)), args...)
+	cmd := exec.CommandContext(t.Context(), path, args...)
 	cmd.Env, cmd.Stderr = []string{"HOME=" + t.TempDir()}, &stderr
 	out, err := cmd.Output()
 	require.NoError(t, err, "helm %v:\n%s%s", args, out, &stderr)

@@ -1,4 +1,4 @@
-// Command controlplane builds the test control plane if it is not cached, and prints its folder.
+// Command controlplane gets the test control plane if it is not there yet, says which it is, and prints its folder.
 package main
 
 import (
@@ -9,9 +9,15 @@ import (
 )
 
 func main() {
+	log.SetFlags(0)
 	dir, err := testbed.Binaries()
 	if err != nil {
 		log.Fatal(err)
 	}
+	versions, err := testbed.Versions(dir)
+	if err != nil {
+		log.Fatal(err)
+	}
+	log.Printf("Using %s from %s.", versions, dir)
 	fmt.Println(dir)
 }
