@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 
-	"github.com/cozystack/cozymigrate/internal/release"
+	"github.com/cozystack/cozymigrate/hack/release/artifact"
 )
 
 var defaultPlatforms = map[string]string{
@@ -42,7 +42,7 @@ func run(args []string) error {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	source, err := release.Open(ctx, *version)
+	source, err := artifact.Open(ctx, *version)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func run(args []string) error {
 	return image(ctx, source, platforms, *repository)
 }
 
-func dist(ctx context.Context, source release.Source, platforms []v1.Platform) error {
+func dist(ctx context.Context, source artifact.Source, platforms []v1.Platform) error {
 	files, err := source.Dist(ctx, platforms)
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func dist(ctx context.Context, source release.Source, platforms []v1.Platform) e
 	return nil
 }
 
-func image(ctx context.Context, source release.Source, platforms []v1.Platform, repository string) error {
+func image(ctx context.Context, source artifact.Source, platforms []v1.Platform, repository string) error {
 	index, err := source.Index(ctx, platforms)
 	if err != nil {
 		return err

@@ -19,7 +19,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 
-	"github.com/cozystack/cozymigrate/internal/release"
+	"github.com/cozystack/cozymigrate/hack/release/artifact"
 	"github.com/cozystack/cozymigrate/internal/testbed"
 )
 
@@ -38,7 +38,7 @@ type Release struct {
 	Wait, TakeOwnership, CreateNamespace, DisableHooks bool
 }
 
-var source = sync.OnceValues(func() (release.Source, error) { return release.Open(context.Background(), "") })
+var source = sync.OnceValues(func() (artifact.Source, error) { return artifact.Open(context.Background(), "") })
 
 // Path is where the release's chart is.
 func (r Release) Path(t testbed.T) string {

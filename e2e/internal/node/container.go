@@ -12,7 +12,7 @@ import (
 	"github.com/cozystack/cozymigrate/internal/proc"
 )
 
-// container is the process of one pod.
+// container is one process of a pod.
 type container struct {
 	name     string
 	cmd      *exec.Cmd

@@ -15,14 +15,14 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
+	"github.com/cozystack/cozymigrate/hack/release/artifact"
 	"github.com/cozystack/cozymigrate/internal/proc"
-	"github.com/cozystack/cozymigrate/internal/release"
 	"github.com/cozystack/cozymigrate/internal/testbed"
 )
 
 // hostImage is the image of `make image`, for the machine that runs the tests.
 var hostImage = sync.OnceValues(func() (v1.Image, error) {
-	source, err := release.Open(context.Background(), "")
+	source, err := artifact.Open(context.Background(), "")
 	if err != nil {
 		return nil, err
 	}

@@ -25,20 +25,20 @@ type Node struct {
 	// Otherwise they run on the host, with that token in a kubeconfig.
 	Confines bool
 
-	cluster    *testbed.Cluster
-	image      *unpacked
-	containers sync.Map // by pod UID
+	cluster *testbed.Cluster
+	image   *unpacked
+	pods    sync.Map // each pod's []*container, by its UID
 }
 
 // Run runs each pod of the cluster from the project's image, whichever image it names, until t ends.
-// A pod has one container, which is never restarted.
+// Containers are never restarted.
 func Run(t testbed.T, c *testbed.Cluster) *Node {
 	t.Helper()
 	n := &Node{cluster: c, image: unpack(t)}
 	n.Confines = n.image.canConfine(t.Context())
 	t.Cleanup(func() {
-		for _, running := range n.containers.Range {
-			running.(*container).kill()
+		for _, c := range n.everyContainer() {
+			c.kill()
 		}
 	})
 	eachPod(t, c, n.step)
@@ -63,7 +63,7 @@ func (n *Node) Pods(t testbed.T, namespace, job string) []corev1.Pod {
 func (n *Node) Logs(pods ...corev1.Pod) string {
 	var logs string
 	for _, pod := range pods {
-		if c := n.container(pod.UID); c != nil {
+		for _, c := range n.containers(pod.UID) {
 			logs += c.logs()
 		}
 	}
@@ -72,52 +72,67 @@ func (n *Node) Logs(pods ...corev1.Pod) string {
 
 // Dump writes the logs of every pod so far.
 func (n *Node) Dump(w io.Writer) {
-	for _, c := range n.containers.Range {
-		fmt.Fprintf(w, "--- pod %s\n%s", c.(*container).name, c.(*container).logs())
+	for _, c := range n.everyContainer() {
+		fmt.Fprintf(w, "--- pod %s\n%s", c.name, c.logs())
 	}
 }
 
-func (n *Node) container(uid types.UID) *container {
-	found, _ := n.containers.Load(uid)
-	c, _ := found.(*container)
-	return c
+func (n *Node) everyContainer() (all []*container) {
+	for _, containers := range n.pods.Range {
+		all = append(all, containers.([]*container)...)
+	}
+	return all
+}
+
+// containers is nil for a pod that has not started.
+func (n *Node) containers(uid types.UID) []*container {
+	found, _ := n.pods.Load(uid)
+	containers, _ := found.([]*container)
+	return containers
 }
 
 func (n *Node) step(ctx context.Context, pod *corev1.Pod) error {
-	client, c := n.cluster.Client, n.container(pod.UID)
+	client, containers := n.cluster.Client, n.containers(pod.UID)
 	switch {
-	case c == nil && pod.DeletionTimestamp != nil:
+	case containers == nil && pod.DeletionTimestamp != nil:
 		return remove(ctx, client, pod)
 	case pod.Spec.NodeName == "":
 		return schedule(ctx, client, pod)
-	case c == nil:
-		token, err := n.token(ctx, pod)
-		if err == nil {
-			n.containers.Store(pod.UID, n.start(pod, token))
+	case containers == nil:
+		files, err := n.fetchFiles(ctx, pod)
+		if err != nil {
+			return err
 		}
-		return err
+		for _, spec := range pod.Spec.Containers {
+			containers = append(containers, n.start(pod, spec, files))
+		}
+		n.pods.Store(pod.UID, containers)
+		return nil
 	}
 
 	if pod.DeletionTimestamp != nil {
-		c.terminate(pod.DeletionTimestamp.Time)
+		for _, c := range containers {
+			c.terminate(pod.DeletionTimestamp.Time)
+		}
 	}
-	if status := c.status(ctx, pod); !equality.Semantic.DeepEqual(status, pod.Status) {
+	status := podStatus(ctx, pod, containers)
+	if !equality.Semantic.DeepEqual(status, pod.Status) {
 		pod.Status = status
 		_, err := client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
 		return err
 	}
-	if pod.DeletionTimestamp != nil && c.hasExited() {
+	if pod.DeletionTimestamp != nil && status.Phase != corev1.PodRunning {
 		return remove(ctx, client, pod)
 	}
 	return nil
 }
 
-// start turns a pod that cannot start into one that failed, with the reason in its logs.
-func (n *Node) start(pod *corev1.Pod, token string) *container {
+// start turns a container that cannot start into one that failed, with the reason in its logs.
+func (n *Node) start(pod *corev1.Pod, spec corev1.Container, files podFiles) *container {
 	c := &container{name: pod.Namespace + "/" + pod.Name, started: now(), exited: make(chan struct{})}
 	dir, err := os.MkdirTemp(n.image.dir, "pod")
 	if err == nil {
-		c.cmd, err = n.command(pod, token, dir)
+		c.cmd, err = n.command(pod, spec, files, dir)
 	}
 	if err == nil {
 		err = c.start()

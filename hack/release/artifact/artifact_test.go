@@ -1,4 +1,4 @@
-package release
+package artifact
 
 import (
 	"archive/tar"
@@ -39,6 +39,9 @@ func open(t *testing.T) Source {
 }
 
 func TestImage(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it links the program")
+	}
 	t.Parallel()
 	source, platform := open(t), v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 	index, err := source.Index(t.Context(), []v1.Platform{platform})
@@ -104,6 +107,9 @@ func filesOf(t *testing.T, image v1.Image) map[string][]byte {
 }
 
 func TestDist(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it links the program")
+	}
 	t.Parallel()
 	files, err := open(t).Dist(t.Context(), []v1.Platform{{OS: runtime.GOOS, Architecture: runtime.GOARCH}})
 	require.NoError(t, err)

@@ -1,5 +1,5 @@
-// Package release builds what the project ships. The same source and Go version give the same bytes.
-package release
+// Package artifact builds what the project ships. The same source and Go version give the same bytes.
+package artifact
 
 import (
 	"context"
