@@ -1,4 +1,5 @@
-# The name of the tenant's HelmRelease in this namespace, as in its Secret `<cluster>-admin-kubeconfig`. Empty means the release's name.
+# The name of the tenant's HelmRelease in this namespace, such as `kubernetes-alpha`, as in its Secret
+# `<cluster>-admin-kubeconfig`. Empty means the release's name.
 cluster: ""
 
 filter:
@@ -11,7 +12,7 @@ filter:
   # Offer node-local LINSTOR classes too. Their volumes cannot follow a live-migrated VM.
   nodeLocal: true
 
-# The tenant's default class. Empty follows the management cluster's default.
+# The tenant's default class. Empty keeps the infra class behind its `kubevirt` class.
 defaultClass: ""
 # The classes to offer when the lookup finds none, as under `helm template` and Argo CD.
 fallbackClasses: [replicated]
@@ -25,6 +26,8 @@ legacyClass:
 driverConfig:
   # The ConfigMap that the CSI controller reads. Empty means `driver-config`, or `<cluster>-driver-config` if that is taken.
   name: ""
+  # The management cluster's VolumeSnapshotClasses that a tenant's own may name. The default one is always allowed.
+  snapshotClasses: []
 
 helmRelease:
   # The Flux source of the `tenant-storage-classes` chart.
@@ -35,5 +38,5 @@ helmRelease:
   dependsOn: [csi]
   # How often Flux reconciles it.
   interval: 5m
-  # Further labels, such as a Flux sharding key.
+  # Further labels. They win over Cozystack's two, and an empty `sharding.fluxcd.io/key` removes that one.
   labels: {}

@@ -19,7 +19,6 @@ spec:
     image:
       repository: registry.example.com/cozymigrate
     migrations:
-      targetVersion: 38
       timeoutSeconds: 480
     cronJob:
       schedule: "17 * * * *"

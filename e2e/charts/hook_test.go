@@ -8,10 +8,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/cozystack/cozymigrate/e2e/internal/node"
 	"github.com/cozystack/cozymigrate/e2e/internal/platform"
+	"github.com/cozystack/cozymigrate/internal/testbed"
 )
 
 func installUpgradeRollBackUninstall(t *testing.T, s site) {
@@ -38,9 +40,13 @@ func installUpgradeRollBackUninstall(t *testing.T, s site) {
 }
 
 func failedHookIsReplaced(t *testing.T, s site) {
-	require.ErrorContains(t, s.TryDeploy(t, s.values("migrations: {retries: 5, extraArgs: [--no-such-flag]}")), "PodFailurePolicy")
-	assert.EqualValues(t, 2, s.hookEnding(t).ExitCode, "wrong usage gets one pod, whatever the retries")
-	assert.Contains(t, s.hookEnding(t).Message, "--no-such-flag")
+	// A crash exits 2, as wrong usage does, so that code has to be retried.
+	require.Error(t, s.TryDeploy(t, s.values("migrations: {retries: 1, extraArgs: [--no-such-flag]}")))
+	pods := s.node.Pods(t, s.Namespace, hook)
+	require.Len(t, pods, 2)
+	ending := pods[0].Status.ContainerStatuses[0].State.Terminated
+	assert.EqualValues(t, 2, ending.ExitCode)
+	assert.Contains(t, ending.Message, "--no-such-flag")
 
 	s.setVersion(t, "thirty-five")
 	require.Error(t, s.TryDeploy(t, s.values("migrations: {retries: 0}")))
@@ -94,12 +100,93 @@ func jobFromTheCronJob(t *testing.T, s site) {
 	s.awaitJobs(t, 1)
 	assert.Equal(t, "36", s.version(t))
 
-	// A last run over a year ago makes the next one due now.
 	s.deploy(t, "migrations: {enabled: false}\ncronJob: {schedule: '@yearly'}")
-	s.Cluster.Patch(t, "batch/v1", "CronJob", s.Namespace+"/"+s.Name,
-		fmt.Sprintf(`{"status":{"lastScheduleTime":%q}}`, time.Now().AddDate(-1, 0, -1).Format(time.RFC3339)), "status")
+	s.makeDue(t, "@yearly", 1)
 	s.awaitJobs(t, 2)
 	assert.Equal(t, platform.Target, s.version(t))
+}
+
+// makeDue has the CronJob start a Job now, by dating its last run some years back.
+func (s site) makeDue(t *testing.T, schedule string, years int) {
+	name, lastRun := s.Namespace+"/"+s.Name, time.Now().AddDate(-years, 0, -1).Format(time.RFC3339)
+	s.Cluster.Patch(t, "batch/v1", "CronJob", name, fmt.Sprintf(`{"spec":{"schedule":%q}}`, schedule))
+	s.Cluster.Patch(t, "batch/v1", "CronJob", name, fmt.Sprintf(`{"status":{"lastScheduleTime":%q}}`, lastRun), "status")
+}
+
+// A pod on a lost node is deleted, and stays Terminating because no kubelet confirms its end.
+func lostNodeStopsNothing(t *testing.T, s site) {
+	s.deploy(t, "migrations: {enabled: false}\ncronJob: {schedule: '@yearly'}\npodLabels: {"+node.ManualLabel+`: ""}`)
+	pods := s.Cluster.Client.CoreV1().Pods(s.Namespace)
+	awaitPods := func(count int) (found []corev1.Pod) {
+		testbed.Eventually(t, fmt.Sprint(count, " pods"), func() error {
+			all, err := pods.List(t.Context(), metav1.ListOptions{})
+			require.NoError(t, err)
+			if found = all.Items; len(found) < count {
+				return fmt.Errorf("there are %d", len(found))
+			}
+			return nil
+		})
+		return found
+	}
+	s.makeDue(t, "@yearly", 1)
+	lost := awaitPods(1)[0].Name
+	binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: lost}, Target: corev1.ObjectReference{Name: "lost"}}
+	require.NoError(t, pods.Bind(t.Context(), binding, metav1.CreateOptions{}))
+	require.NoError(t, pods.Delete(t.Context(), lost, metav1.DeleteOptions{}))
+
+	for _, pod := range awaitPods(2) {
+		if pod.Name != lost {
+			s.Cluster.Patch(t, "v1", "Pod", s.Namespace+"/"+pod.Name, `{"metadata":{"labels":{"`+node.ManualLabel+`":null}}}`)
+		}
+	}
+	s.awaitVersion(t, platform.Target)
+
+	// The Job cannot end while that pod is there, and the next one starts all the same.
+	s.makeDue(t, "0 0 2 1 *", 2)
+	awaitPods(3)
+	assert.NotNil(t, s.Cluster.Get(t, "v1", "Pod", s.Namespace+"/"+lost))
+}
+
+func freshInstallNeedsNoPod(t *testing.T, s site) {
+	const noNode = "podLabels: {" + node.ManualLabel + `: ""}` + "\n"
+	values := func(mode string, target int) string {
+		return fmt.Sprintf("migrations: {hooks: [pre-install, pre-upgrade], freshInstall: %s, targetVersion: %d}", mode, target)
+	}
+	s.Timeout = time.Minute
+	s.deploy(t, values("stamp", 36))
+	assert.NotNil(t, s.hookJob(t), "an install beside a counter is an upgrade")
+	s.Uninstall(t)
+	s.Cluster.Delete(t, "batch/v1", "Job", s.Namespace+"/"+hook)
+	s.Cluster.Delete(t, "v1", "ConfigMap", s.Namespace+"/cozystack-version")
+	preview, err := s.Preview(t, s.values(values("stamp", 38)))
+	require.NoError(t, err)
+	assert.Len(t, parse(t, preview).of("Job"), 1, "a history shows that this is no fresh install")
+
+	s.Cluster.Delete(t, "v1", "ConfigMap", s.Namespace+"/cozystack-version-history")
+	s.deploy(t, noNode+values("skip", 36))
+	assert.Nil(t, s.Cluster.Get(t, "v1", "ConfigMap", s.Namespace+"/cozystack-version"))
+	s.Uninstall(t)
+	s.deploy(t, noNode+values("stamp", 36))
+	assert.Equal(t, "36", s.version(t))
+	s.deploy(t, values("stamp", 38))
+	assert.Equal(t, "38", s.version(t))
+	assert.Contains(t, s.logs(t), "rebind-tenant-claims", "the upgrade migrates, and does not only stamp")
+
+	offline := render(t, "cozymigrate", values("stamp", 38))
+	assert.Len(t, offline.of("Job"), 1, "without lookups nothing is known")
+	assert.Empty(t, offline.of("ConfigMap"))
+}
+
+func existingAccountAndRole(t *testing.T, s site) {
+	s.Cluster.Applyf(t, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: mine, namespace: %s}}", s.Namespace)
+	const values = "serviceAccount: {name: mine}\nmigrations: {timeoutSeconds: 0, retries: 0, hooks: [pre-install, pre-upgrade]}\n"
+	require.Error(t, s.TryDeploy(t, s.values(values+"rbac: {create: false, clusterRole: view}")))
+	assert.Contains(t, s.hookEnding(t).Message, "forbidden")
+
+	s.deploy(t, values+"rbac: {create: false, clusterRole: cluster-admin}")
+	assert.Equal(t, platform.Target, s.version(t))
+	assert.Equal(t, "mine", s.hookJob(t).Spec.Template.Spec.ServiceAccountName)
+	assert.Nil(t, s.hookJob(t).Spec.ActiveDeadlineSeconds)
 }
 
 func workOutlastsTheTimeout(t *testing.T, s site) {

@@ -1,6 +1,8 @@
 package charts
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -24,6 +26,8 @@ func TestDefaultHook(t *testing.T) {
 	assert.Greater(t, *job.Spec.Template.Spec.TerminationGracePeriodSeconds, int64(30), "work in flight and recording take up to 30 s")
 	assert.Less(t, time.Duration(*job.Spec.ActiveDeadlineSeconds+*job.Spec.Template.Spec.TerminationGracePeriodSeconds)*time.Second, helm.DefaultTimeout)
 
+	assert.NotContains(t, flagsOf(job.Spec.Template.Spec.Containers[0].Args), "--target", "nothing is pinned")
+
 	assert.Equal(t, "cozymigrate", cron.Name)
 	assert.True(t, *cron.Spec.Suspend)
 	assert.Equal(t, job.Spec, cron.Spec.JobTemplate.Spec)
@@ -33,7 +37,10 @@ func TestDefaultHook(t *testing.T) {
 
 func TestEveryObjectHasTheStandardLabels(t *testing.T) {
 	for chart, values := range map[string]string{
-		"cozymigrate":            "{migrations: {hooks: [pre-upgrade]}, storageVersions: {watch: {enabled: true}}}",
+		"cozymigrate": `
+migrations: {hooks: [pre-upgrade], files: {a: b}}
+storageVersions: {watch: {enabled: true}}
+alerts: {enabled: true, kubeStateMetrics: {enabled: true}}`,
 		"tenant-storage":         "",
 		"tenant-storage-classes": "legacyClass: {infraStorageClass: old}",
 	} {
@@ -98,6 +105,12 @@ func TestWrongValuesAreRefused(t *testing.T) {
 		{"cozymigrate", "migrations: {inUse: force}", "inUse"},
 		{"cozymigrate", "migrations: {targetVersion: latest}", "targetVersion"},
 		{"cozymigrate", "migrations: {hooks: [pre-rollback]}", "hooks"},
+		{"cozymigrate", "migrations: {builtin: all}", "builtin"},
+		{"cozymigrate", "migrations: {files: {a/b: c}}", "a/b"},
+		{"cozymigrate", "migrations: {files: {a: b}, folder: /c}", "migrations.files and migrations.folder"},
+		{"cozymigrate", "migrations: {freshInstall: stamp}", "migrations.targetVersion"},
+		{"cozymigrate", "migrations: {exitCode: true}", "migrations.dryRun"},
+		{"cozymigrate", "rbac: {create: false, extraRules: [{verbs: [get]}]}", "rbac.create"},
 		{"cozymigrate", "enabled: false", "enabled"},
 		{"cozymigrate", "storageVersions: {watch: {enable: true}}", "enable"},
 		{"cozymigrate", "storageVersions: {all: true, enabled: false}", "storageVersions.enabled"},
@@ -111,6 +124,21 @@ func TestWrongValuesAreRefused(t *testing.T) {
 		_, err := offline(c.chart).Render(t, c.values)
 		assert.ErrorContains(t, err, c.names, "%s with %s", c.chart, c.values)
 	}
+}
+
+// Under `helm upgrade --reuse-values`, the values of the chart's first release stand in for today's defaults.
+func TestFirstReleasesValuesStillRender(t *testing.T) {
+	r := offline("cozymigrate")
+	ours := r.Path(t)
+	r.Chart = t.TempDir()
+	require.NoError(t, os.CopyFS(r.Chart, os.DirFS(ours)))
+	released, err := os.ReadFile("testdata/values-0.1.0.yaml")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(r.Chart, "values.yaml"), released, 0o600))
+
+	manifests, err := r.Render(t, "")
+	require.NoError(t, err)
+	assert.ElementsMatch(t, render(t, "cozymigrate", "migrations: {targetVersion: 38}"), parse(t, manifests))
 }
 
 func TestCRDGroupsSwitchOff(t *testing.T) {

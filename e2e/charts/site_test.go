@@ -38,13 +38,18 @@ func TestInstalls(t *testing.T) {
 		namespace string
 		test      func(*testing.T, site)
 	}{
-		{"default-target", defaultTargetIsTheBinarys},
+		{"other-binary", anotherPlatformsBinaryStarts},
 		{"flags", everyFlagHasAValue},
 		{"lifecycle", installUpgradeRollBackUninstall},
 		{"failed-hook", failedHookIsReplaced},
 		{"pre-upgrade", earlyHookHasItsRights},
 		{"offline", renderedOfflineAndApplied},
 		{"by-hand", jobFromTheCronJob},
+		{"lost-node", lostNodeStopsNothing},
+		{"no-pod", freshInstallNeedsNoPod},
+		{"own-account", existingAccountAndRole},
+		{"inline", inlineMigrations},
+		{"parent", parentsMigrations},
 		{"slow", workOutlastsTheTimeout},
 		{"subchart", subchartUnderHelm4},
 		{"foreign-crd", foreignCRDIsLeftAlone},
@@ -82,6 +87,16 @@ func (s site) deploy(t *testing.T, values string) {
 }
 
 func (s site) version(t *testing.T) string { return platform.Version(t, s.Cluster, s.Namespace) }
+
+func (s site) awaitVersion(t *testing.T, want string) {
+	t.Helper()
+	testbed.Eventually(t, "version "+want, func() error {
+		if version := s.version(t); version != want {
+			return fmt.Errorf("it is %s", version)
+		}
+		return nil
+	})
+}
 
 func (s site) setVersion(t *testing.T, version string) {
 	platform.SetVersion(t, s.Cluster, s.Namespace, version)

@@ -51,10 +51,15 @@ func allowList(t *testing.T, config *corev1.ConfigMap) []string {
 	var enforcement struct {
 		AllowAll, AllowDefault *bool
 		AllowList              []string
+		StorageSnapshotMapping []struct{ StorageClasses, VolumeSnapshotClasses []string }
 	}
 	require.NoError(t, yaml.UnmarshalStrict([]byte(config.Data["infraStorageClassEnforcement"]), &enforcement))
 	assert.Equal(t, new(false), enforcement.AllowAll)
 	assert.Equal(t, new(false), enforcement.AllowDefault)
+	// With both flags off, the driver takes a snapshot only if a mapping has its volume's class and its own.
+	require.Len(t, enforcement.StorageSnapshotMapping, 1)
+	assert.Equal(t, enforcement.AllowList, enforcement.StorageSnapshotMapping[0].StorageClasses)
+	assert.Contains(t, enforcement.StorageSnapshotMapping[0].VolumeSnapshotClasses, "")
 	return enforcement.AllowList
 }
 
@@ -71,6 +76,16 @@ func TestEmptyLookupFallsBack(t *testing.T) {
 	assert.Equal(t, offer{list("replicated"), list("replicated"), list("replicated")}, offerOf(t, render(t, "tenant-storage", "")))
 	assert.Equal(t, offer{list("1", "no"), list("no"), list("1", "no", "replicated")}, offerOf(t, render(t, "tenant-storage", `fallbackClasses: ["no", "1"]`)))
 	assert.Equal(t, list("replicated"), render(t, "tenant-storage-classes", "").of("StorageClass").names())
+}
+
+func TestCozystacksLabels(t *testing.T) {
+	const shard = "sharding.fluxcd.io/key"
+	labels := func(values string) map[string]string {
+		return one[helmv2.HelmRelease](t, render(t, "tenant-storage", "cluster: kubernetes-a\n"+values), "HelmRelease").Labels
+	}
+	assert.Subset(t, labels(""), map[string]string{shard: "tenants", "cozystack.io/target-cluster-name": "kubernetes-a"})
+	assert.Equal(t, "mine", labels("helmRelease: {labels: {" + shard + ": mine}}")[shard])
+	assert.NotContains(t, labels("helmRelease: {labels: {"+shard+`: ""}}`), shard)
 }
 
 func TestTenantStorage(t *testing.T) {
@@ -106,7 +121,11 @@ func filtersAndTheDefault(t *testing.T, infra *testbed.Cluster) {
 		want          offer
 	}{
 		{nil, "", offer{all, list("replicated"), all}},
-		{list("local"), "", offer{all, list("local"), all}},
+		{list("local"), "", offer{all, list("replicated"), all}},
+		{list("ceph"), "", offer{all, list("replicated"), all}},
+		{list("local"), "legacyClass: {infraStorageClass: gone}", offer{all, list("ceph"), all}},
+		{list("replicated"), "legacyClass: {infraStorageClass: gone}", offer{all, list("replicated"), all}},
+		{list("local"), "defaultClass: local", offer{all, list("local"), all}},
 		{list("local"), "defaultClass: ceph", offer{all, list("ceph"), all}},
 		{list("local"), "filter: {nodeLocal: false}", offer{list("ceph", "replicated"), list("replicated"), list("ceph", "replicated")}},
 		{nil, "filter: {provisioners: [linstor.csi.linbit.com]}", offer{list("local", "replicated"), list("replicated"), list("local", "replicated")}},
@@ -117,7 +136,7 @@ func filtersAndTheDefault(t *testing.T, infra *testbed.Cluster) {
 	}
 
 	// Of several defaults, the tenant gets the one that the infra cluster itself gives to a claim.
-	defaults := preview(t, infra, list("ceph", "local"), "").defaults
+	defaults := preview(t, infra, list("ceph", "replicated"), "legacyClass: {infraStorageClass: gone}").defaults
 	testbed.Eventually(t, "admission to pick the same class", func() error {
 		claim := &corev1.PersistentVolumeClaim{}
 		require.NoError(t, yaml.Unmarshal([]byte(`{metadata: {name: a}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`), claim))
@@ -160,7 +179,7 @@ func legacyClassStays(t *testing.T, infra, tenant *testbed.Cluster) {
 	// The driver's release made the class, on an infra class that the filter leaves out.
 	driver := helm.Release{Cluster: tenant, Chart: driverChart(t), Namespace: "cozy-csi", Name: "csi", CreateNamespace: true}
 	driver.Deploy(t, "class: true")
-	original := classes(t, tenant)["kubevirt"]
+	original, takenOver := classes(t, tenant)["kubevirt"], classes(t, tenant)["replicated"]
 	platform.Release(t, infra, "Kubernetes", "tenant-a", "a", "values: {storageClass: local}")
 	deploy := func(values string) map[string]storagev1.StorageClass {
 		helm.Release{Cluster: infra, Chart: "tenant-storage", Namespace: "tenant-a", Name: "a-storage"}.Deploy(t, "cluster: a\nfilter: {nodeLocal: false}\n"+values)
@@ -183,12 +202,16 @@ func legacyClassStays(t *testing.T, infra, tenant *testbed.Cluster) {
 
 	// The driver's chart drops the class, and migration 36 the value.
 	driver.Deploy(t, "class: false")
+	assert.Equal(t, takenOver.UID, classes(t, tenant)["replicated"].UID, "the default class stays")
 	infra.Patch(t, platform.FluxAPI, "HelmRelease", "tenant-a/a", `{"spec":{"values":{"storageClass":null}}}`)
 	assert.Equal(t, original.UID, deploy("")["kubevirt"].UID)
 	assertAllowed("ceph", "local", "replicated")
 
 	assert.Equal(t, list("ceph", "replicated"), slices.Sorted(maps.Keys(deploy("legacyClass: {retire: true}"))))
 	assertAllowed("ceph", "replicated")
+
+	got = deploy("legacyClass: {retire: true}\nfilter: {include: [ceph]}")
+	assert.Equal(t, list("ceph"), slices.Sorted(maps.Keys(got)), "a class that is no longer offered goes")
 }
 
 func driverChart(t *testing.T) string {
@@ -202,6 +225,12 @@ metadata: {name: kubevirt, annotations: {storageclass.kubernetes.io/is-default-c
 provisioner: csi.kubevirt.io
 reclaimPolicy: Retain
 parameters: {infraStorageClassName: local, bus: virtio}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: replicated}
+provisioner: csi.kubevirt.io
+parameters: {infraStorageClassName: replicated, bus: virtio}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: driver-config}, data: {infraClusterLabels: old}}
 {{ end }}`), 0o600))

@@ -4,15 +4,19 @@
 {{- $name | trunc 53 | trimAll "-." -}}
 {{- end }}
 
+{{/* A standalone parent chart may well have a CronJob of its own with the release's name. */}}
 {{- define "cozymigrate.cronJobName" -}}
-{{- .Release.Name | trunc 52 | trimAll "-." -}}
+{{- ternary (include "cozymigrate.fullname" .) .Release.Name (.Values.standalone | default false) | trunc 52 | trimAll "-." -}}
 {{- end }}
 
-{{/* Not empty if the Job can run before Helm has applied the release's own objects. */}}
-{{- define "cozymigrate.runsEarly" -}}
-{{- with .Values.migrations -}}
-{{- if and .enabled (or (has "pre-install" .hooks) (has "pre-upgrade" .hooks)) }}true{{ end -}}
-{{- end -}}
+{{/* An early Job has its own copy of everything that it needs. Takes root and early. */}}
+{{- define "cozymigrate.identityName" -}}
+{{- include "cozymigrate.fullname" .root }}{{ if .early }}-pre{{ end -}}
+{{- end }}
+
+{{/* The name of a pod's ServiceAccount. Takes root and early. */}}
+{{- define "cozymigrate.account" -}}
+{{- (.root.Values.serviceAccount).name | default (include "cozymigrate.identityName" .) -}}
 {{- end }}
 
 {{/* Takes root and component. */}}
@@ -26,7 +30,7 @@ app.kubernetes.io/component: {{ .component }}
 {{- define "cozymigrate.labels" -}}
 {{- $chart := .root.Chart -}}
 {{- $standard := dict
-  "app.kubernetes.io/version" ($chart.AppVersion | replace "+" "_" | trunc 63)
+  "app.kubernetes.io/version" ($chart.AppVersion | default $chart.Version | replace "+" "_" | trunc 63)
   "app.kubernetes.io/managed-by" .root.Release.Service
   "helm.sh/chart" (printf "%s-%s" $chart.Name $chart.Version | replace "+" "_" | trunc 63) -}}
 {{- merge (include "cozymigrate.selector" . | fromYaml) $standard (.extra | default dict) (.root.Values.commonLabels | default dict) | toYaml -}}

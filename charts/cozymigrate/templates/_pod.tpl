@@ -1,14 +1,18 @@
-{{/* A pod template. Takes root, component, account, restartPolicy, args and, optionally, more container fields. */}}
+{{/*
+A pod template. Takes root, component, early, restartPolicy and containers, and optionally migrations: the name of a
+ConfigMap to mount. Each container has a name, args and, optionally, more fields.
+*/}}
 {{- define "cozymigrate.pod" -}}
 {{- $values := .root.Values -}}
-{{- $extra := merge (dict "policy.cozystack.io/allow-to-apiserver" "true") ($values.podLabels | default dict) -}}
+{{- $cozystack := ternary dict (dict "policy.cozystack.io/allow-to-apiserver" "true") ($values.standalone | default false) -}}
+{{- $extra := merge $cozystack ($values.podLabels | default dict) -}}
 metadata:
   labels: {{- include "cozymigrate.labels" (dict "root" .root "component" .component "extra" $extra) | nindent 4 }}
   {{- with $values.podAnnotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  serviceAccountName: {{ .account }}
+  serviceAccountName: {{ include "cozymigrate.account" . | quote }}
   restartPolicy: {{ .restartPolicy }}
   enableServiceLinks: false
   {{- /* After SIGTERM, a claim in flight gets 20 seconds and recording the run 10 more. */}}
@@ -39,7 +43,8 @@ spec:
     {{- toYaml . | nindent 4 }}
     {{- end }}
   containers:
-    - name: cozymigrate
+    {{- range .containers }}
+    - name: {{ .name }}
       {{- with $values.image }}
       image: {{ ternary (printf "%s@%s" .repository .digest) (printf "%s:%s" .repository (.tag | default $.root.Chart.AppVersion)) (not (empty .digest)) | quote }}
       imagePullPolicy: {{ .pullPolicy }}
@@ -48,7 +53,7 @@ spec:
       {{- with $values.extraEnv }}
       env: {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .container }}
+      {{- with .more }}
       {{- . | nindent 6 }}
       {{- end }}
       terminationMessagePolicy: FallbackToLogsOnError
@@ -59,30 +64,43 @@ spec:
         capabilities: {drop: [ALL]}
       volumeMounts:
         - {name: tmp, mountPath: /tmp}
+        {{- if $.migrations }}
+        - {name: cozymigrate-migrations, mountPath: /etc/cozymigrate/migrations, readOnly: true}
+        {{- end }}
         {{- with $values.extraVolumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+    {{- end }}
   volumes:
     - {name: tmp, emptyDir: {}}
+    {{- with .migrations }}
+    {{- /* The mode is 0555, for scripts. */}}
+    - {name: cozymigrate-migrations, configMap: {name: {{ quote . }}, defaultMode: 365}}
+    {{- end }}
     {{- with $values.extraVolumes }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
 {{- end }}
 
-{{/* The Job spec of the hook and of the CronJob. Takes root and account. */}}
+{{/*
+The Job spec of the hook and of the CronJob. Takes root and early.
+
+It has no podFailurePolicy, so every failure is retried. With one, Kubernetes would never replace a pod on a lost node.
+Nor would an exit code tell what is final: a Go program that crashes exits 2, as it does for wrong usage.
+*/}}
 {{- define "cozymigrate.jobSpec" -}}
 {{- $migrations := .root.Values.migrations -}}
 backoffLimit: {{ int $migrations.retries }}
+{{- with int $migrations.timeoutSeconds }}
 {{- /* The run stops itself first. With the default timeout, this and the grace period end within Helm's five minutes. */}}
-activeDeadlineSeconds: {{ add (int $migrations.timeoutSeconds) 45 }}
-podFailurePolicy:
-  rules:
-    - action: Ignore
-      onPodConditions: [{type: DisruptionTarget, status: "True"}]
-    {{- /* Wrong usage, and pending work under --strict: a retry would end the same way. */}}
-    - action: FailJob
-      onExitCodes: {containerName: cozymigrate, operator: In, values: [2, 3]}
+activeDeadlineSeconds: {{ add . 45 }}
+{{- end }}
 template:
-  {{- $args := include "cozymigrate.upArgs" .root }}
-  {{- include "cozymigrate.pod" (dict "root" .root "account" .account "component" "migration" "restartPolicy" "Never" "args" $args) | nindent 2 }}
+  {{- $containers := list (dict "name" "cozymigrate" "args" (include "cozymigrate.upArgs" .root)) }}
+  {{- if .root.Values.storageVersions.inTenants }}
+  {{- $containers = append $containers (dict "name" "tenants" "args" (include "cozymigrate.tenantStorageArgs" .root)) }}
+  {{- end }}
+  {{- $pod := dict "root" .root "early" .early "component" "migration" "restartPolicy" "Never"
+    "containers" $containers "migrations" (include "cozymigrate.mountedMigrations" .) }}
+  {{- include "cozymigrate.pod" $pod | nindent 2 }}
 {{- end }}

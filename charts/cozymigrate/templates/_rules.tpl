@@ -1,11 +1,20 @@
 {{/* What the runner may do in the counter's namespace. */}}
 {{- define "cozymigrate.counterRules" -}}
-{{- $counter := .Values.counter.configMap -}}
-# The counter, and the history with the pending work.
+{{- $counter := (include "cozymigrate.settings" . | fromYaml).counter -}}
+{{- $records := list $counter (printf "%s-history" $counter) -}}
+{{- range untilStep 1 33 1 }}{{ $records = append $records (printf "%s-history-%d" $counter .) }}{{ end -}}
+# The counter, and the history with the pending work, which overflows into numbered pages.
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [{{ quote $counter }}, {{ printf "%s-history" $counter | quote }}]
+  resourceNames: {{ toJson $records }}
   verbs: [get, update]
+{{- if .Values.storageVersions.inTenants }}
+# The brake of `storage-versions --in=tenants`.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ printf "%s-tenants" $counter | quote }}]
+  verbs: [get, patch]
+{{- end }}
 # The lock, and the watcher's leader election if there is one.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -22,6 +31,8 @@
 
 {{/* What it may do cluster-wide. Tenants are reached with their own kubeconfigs, so --in-use=restart adds nothing. */}}
 {{- define "cozymigrate.clusterRules" -}}
+{{- $settings := include "cozymigrate.settings" . | fromYaml -}}
+{{- $storageClasses := has $settings.builtin (list "true" "storage-classes") -}}
 {{- $groups := list -}}
 {{- range .Values.storageVersions.groups -}}
 {{- $groups = append $groups (ternary "" . (eq . "core")) -}}
@@ -32,9 +43,13 @@
   verbs: [get, create]
 - apiGroups: [cozymigrate.cozystack.io]
   resources: [migrationstatuses/status]
-  resourceNames: [{{ quote .Values.counter.configMap }}]
+  resourceNames: [{{ quote $settings.counter }}]
   verbs: [update]
-{{- if or .Values.migrations.builtin .Values.storageVersions.enabled .Values.storageVersions.watch.enabled }}
+# Tell the aggregated APIs, to which no dry run is sent, because some really write.
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+  verbs: [get]
+{{- if or $storageClasses $settings.storageVersions .Values.storageVersions.watch.enabled }}
 # Storage versions: find the CRDs with an old stored version, and trim it afterwards.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -59,7 +74,12 @@
   verbs: [patch]
 {{- end }}
 {{- end }}
-{{- if .Values.migrations.builtin }}
+{{- if $storageClasses }}
+# Tell released Cozystack, whose own migrations have the same numbers.
+- apiGroups: [cozystack.io]
+  resources: [applicationdefinitions]
+  resourceNames: [kubernetes]
+  verbs: [get]
 # Find the tenants, and edit their inline values.
 - apiGroups: [helm.toolkit.fluxcd.io]
   resources: [helmreleases]
@@ -76,6 +96,27 @@
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [list]
+{{- end }}
+{{- if eq $settings.builtin "cozystack" }}
+{{ .Files.Get "files/cozystack-rules.yaml" | trim }}
+{{- end }}
+{{- if or .Values.storageVersions.inTenants .Values.migrations.tenantSource }}
+# Find the tenants, and read their kubeconfigs. The CRD shows whether the cluster can have any.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [get]
+{{- if eq (toString .Values.migrations.tenantSource) "cluster-api" }}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [clusters]
+  verbs: [get, list]
+{{- else }}
+- apiGroups: [helm.toolkit.fluxcd.io]
+  resources: [helmreleases]
+  verbs: [get, list]
+{{- end }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get]
 {{- end }}
 {{- with .Values.rbac.extraRules }}
 # From rbac.extraRules.

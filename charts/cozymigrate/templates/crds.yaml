@@ -1,5 +1,6 @@
 {{- /* These are templates because Helm never upgrades a chart's crds folder. */}}
-{{- $wanted := dict "cozymigrate.cozystack.io" .Values.crds.migrationStatus "migration.k8s.io" .Values.crds.storageVersionMigration }}
+{{- $settings := include "cozymigrate.settings" . | fromYaml }}
+{{- $wanted := dict "cozymigrate.cozystack.io" .Values.crds.migrationStatus "migration.k8s.io" $settings.migratorCRDs }}
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- if get $wanted $crd.spec.group }}

@@ -8,8 +8,9 @@ metadata:
 spec:
   suspend: {{ empty .Values.cronJob.schedule }}
   schedule: {{ .Values.cronJob.schedule | default "@hourly" | quote }}
-  concurrencyPolicy: Forbid
+  {{- /* The runner's lock keeps runs apart. Forbid would skip every run for as long as a pod hangs on a lost node. */}}
+  concurrencyPolicy: Allow
   jobTemplate:
     metadata:
       labels: {{- $labels | nindent 8 }}
-    spec: {{- include "cozymigrate.jobSpec" (dict "root" . "account" (include "cozymigrate.fullname" .)) | nindent 6 }}
+    spec: {{- include "cozymigrate.jobSpec" (dict "root" . "early" false) | nindent 6 }}

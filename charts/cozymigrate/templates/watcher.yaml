@@ -5,6 +5,7 @@
 - --watch
 - {{ printf (ternary "--listen=[%s]:%d" "--listen=%s:%d" (contains ":" $host)) $host (int $watch.port) | quote }}
 {{ include "cozymigrate.sharedArgs" . }}
+{{- include "cozymigrate.storageArgs" . }}
 {{- end }}
 
 {{- define "cozymigrate.watcherProbes" -}}
@@ -27,8 +28,9 @@ ports:
 {{- $watch := .Values.storageVersions.watch }}
 {{- if $watch.enabled }}
 {{- $name := include "cozymigrate.fullname" . }}
-{{- $watcher := dict "root" . "component" "watcher" "account" $name "restartPolicy" "Always"
-  "args" (include "cozymigrate.watcherArgs" .) "container" (include "cozymigrate.watcherProbes" .) }}
+{{- $container := dict "name" "cozymigrate"
+  "args" (include "cozymigrate.watcherArgs" .) "more" (include "cozymigrate.watcherProbes" .) }}
+{{- $watcher := dict "root" . "early" false "component" "watcher" "restartPolicy" "Always" "containers" (list $container) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -18,4 +18,7 @@ data:
   infraClusterNamespace: {{ .Values.infraCluster.namespace | default "" | quote }}
   infraClusterLabels: {{ .Values.infraCluster.labels | default "" | quote }}
   infraStorageClassEnforcement: |
-    {{- dict "allowAll" false "allowDefault" false "allowList" ($allowed | compact | uniq | sortAlpha) | toYaml | nindent 4 }}
+    {{- $allowed = $allowed | compact | uniq | sortAlpha }}
+    {{- /* The driver refuses a snapshot that no mapping covers. The empty name is the default VolumeSnapshotClass. */}}
+    {{- $mapping := list (dict "storageClasses" $allowed "volumeSnapshotClasses" (list "")) }}
+    {{- dict "allowAll" false "allowDefault" false "allowList" $allowed "storageSnapshotMapping" $mapping | toYaml | nindent 4 }}

@@ -12,10 +12,15 @@ so the first answer is kept in an annotation of this chart's HelmRelease.
 {{- $class | default "replicated" -}}
 {{- end }}
 
+{{/* Not empty if the class keeps a volume on one node. */}}
+{{- define "tenant-storage.nodeLocal" -}}
+{{- if eq (dig "parameters" "linstor.csi.linbit.com/allowRemoteVolumeAccess" "" .) "false" }}true{{ end -}}
+{{- end }}
+
 {{/* Not empty if the class passes the filter. Takes class and filter. */}}
 {{- define "tenant-storage.passes" -}}
 {{- $name := .class.metadata.name -}}
-{{- $nodeLocal := eq (dig "parameters" "linstor.csi.linbit.com/allowRemoteVolumeAccess" "" .class) "false" -}}
+{{- $nodeLocal := include "tenant-storage.nodeLocal" .class -}}
 {{- if and
   (or (not .filter.include) (has $name .filter.include))
   (not (has $name .filter.exclude))
@@ -32,11 +37,12 @@ so the first answer is kept in an annotation of this chart's HelmRelease.
 {{- end -}}
 
 {{- /* Of several defaults the newest counts, and then the first by name, as in Kubernetes. */ -}}
-{{- $all := list }}{{ $offered := list }}{{ $infraDefault := dict -}}
+{{- $all := list }}{{ $offered := list }}{{ $shared := list }}{{ $infraDefault := dict -}}
 {{- range $classes -}}
 {{- $all = append $all .metadata.name -}}
 {{- if include "tenant-storage.passes" (dict "class" . "filter" $.Values.filter) -}}
 {{- $offered = append $offered .metadata.name -}}
+{{- if not (include "tenant-storage.nodeLocal" .) }}{{ $shared = append $shared .metadata.name }}{{ end -}}
 {{- $marks := pick (.metadata.annotations | default dict) "storageclass.kubernetes.io/is-default-class" "storageclass.beta.kubernetes.io/is-default-class" -}}
 {{- if and (has "true" (values $marks)) (gt .metadata.creationTimestamp (get $infraDefault "creationTimestamp")) -}}
 {{- $infraDefault = .metadata -}}
@@ -48,7 +54,14 @@ so the first answer is kept in an annotation of this chart's HelmRelease.
 {{- end -}}
 
 {{- $legacy := include "tenant-storage.legacyInfraClass" . -}}
-{{- $default := coalesce .Values.defaultClass $infraDefault.name (ternary $legacy "" (has $legacy $offered)) (first $offered) -}}
+{{- /* New claims keep the storage that they get today. A node-local class has one copy of the data, so it comes last. */ -}}
+{{- $default := coalesce
+  .Values.defaultClass
+  (ternary $legacy "" (has $legacy $offered))
+  (ternary $infraDefault.name "" (has $infraDefault.name $shared))
+  (first $shared)
+  $infraDefault.name
+  (first $offered) -}}
 {{- if not (has $default $offered) -}}
 {{- fail (printf "defaultClass %q is not among the offered classes %s" $default (join ", " $offered)) -}}
 {{- end -}}

@@ -7,4 +7,7 @@ metadata:
   labels: {{- include "tenant-storage.labels" . | nindent 4 }}
 data:
   infraStorageClassEnforcement: |
-    {{- dict "allowAll" false "allowDefault" false "allowList" $offer.allowList | toYaml | nindent 4 }}
+    {{- /* The driver refuses a snapshot that no mapping covers. The empty name is the default VolumeSnapshotClass. */}}
+    {{- $snapshotClasses := prepend (.Values.driverConfig.snapshotClasses | default list) "" }}
+    {{- $mapping := list (dict "storageClasses" $offer.allowList "volumeSnapshotClasses" $snapshotClasses) }}
+    {{- dict "allowAll" false "allowDefault" false "allowList" $offer.allowList "storageSnapshotMapping" $mapping | toYaml | nindent 4 }}

@@ -6,7 +6,11 @@ kind: HelmRelease
 metadata:
   name: {{ $cluster }}-storage-classes
   namespace: {{ quote .Release.Namespace }}
-  labels: {{- merge (include "tenant-storage.labels" . | fromYaml) ($settings.labels | default dict) | toYaml | nindent 4 }}
+  {{- /* On Cozystack only this Flux shard can reach a tenant, and a tenant's deletion selects by the other label. */}}
+  {{- $cozystack := dict "sharding.fluxcd.io/key" "tenants" "cozystack.io/target-cluster-name" $cluster }}
+  {{- $labels := mergeOverwrite $cozystack ($settings.labels | default dict) (include "tenant-storage.labels" . | fromYaml) }}
+  {{- if not (get $labels "sharding.fluxcd.io/key") }}{{ $_ := unset $labels "sharding.fluxcd.io/key" }}{{ end }}
+  labels: {{- toYaml $labels | nindent 4 }}
   annotations:
     cozymigrate.cozystack.io/legacy-infra-class: {{ quote $offer.legacy }}
 spec:
