@@ -57,6 +57,20 @@ func Borrow(managed []metav1.ManagedFieldsEntry, apiVersion, subresource string,
 	return loan
 }
 
+// Join makes one loan of several, to return whatever is borrowed.
+func Join(loans ...Loan) Loan {
+	joined := Loan{Manager: borrower}
+	for _, loan := range loans {
+		joined.lenders = append(joined.lenders, loan.lenders...)
+	}
+	return joined
+}
+
+// Borrowed tells whether an object has fields that are yet to be handed back.
+func Borrowed(managed []metav1.ManagedFieldsEntry) bool {
+	return slices.ContainsFunc(managed, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == borrower })
+}
+
 // Return hands the borrowed fields back. edited is the server's reply to the edit, and the result is its successor.
 func (l Loan) Return(
 	ctx context.Context, client dynamic.ResourceInterface, edited *unstructured.Unstructured,
@@ -93,7 +107,7 @@ func Disown(ctx context.Context, client dynamic.ResourceInterface, name string) 
 	if err != nil || object == nil {
 		return err
 	}
-	_, err = Loan{Manager: borrower}.Return(ctx, client, object)
+	_, err = Join().Return(ctx, client, object)
 	return err
 }
 

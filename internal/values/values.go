@@ -1,4 +1,5 @@
-// Package values edits Helm values documents, and proves with Helm's own reader that an edit changed nothing else.
+// Package values edits Helm values documents, and proves by reading them as Helm does that an edit changed
+// nothing else.
 //
 // Documents come from Secrets, so no error here quotes their contents.
 package values
@@ -11,7 +12,6 @@ import (
 	"regexp"
 	"slices"
 
-	"helm.sh/helm/v3/pkg/chartutil"
 	"sigs.k8s.io/yaml"
 )
 
@@ -58,7 +58,7 @@ var separator = regexp.MustCompile(`(?m)^---[ \t]*(#.*)?\r?$`)
 
 // readAsHelm also reads numbers exactly, because Helm's floats cannot tell two 19-digit integers apart.
 func readAsHelm(text []byte) (Values, error) {
-	if _, err := chartutil.ReadValues(text); err != nil {
+	if err := yaml.Unmarshal(text, &Values{}); err != nil { // This is all that Helm's reader does.
 		return nil, err
 	}
 	values := Values{}
@@ -101,3 +101,8 @@ func broken(err error) error {
 	}
 	return fmt.Errorf("%w is not a YAML mapping that Helm can read", ErrDocument)
 }
+
+var documentKey = regexp.MustCompile(`(?i)values|\.(ya?ml|json)$`)
+
+// IsDocumentKey tells a key of a Secret or ConfigMap whose name says that it holds a document.
+func IsDocumentKey(key string) bool { return documentKey.MatchString(key) }

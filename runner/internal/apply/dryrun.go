@@ -24,7 +24,7 @@ func (r *run) preview(ctx context.Context, c runner.Change) (foreseen bool, err 
 		r.cannotSee(notPreviewed)
 		return false, nil
 	}
-	ctx = preview.Begin(kube.ReadOnly(ctx), r.cannotKnow)
+	ctx = preview.Writing(kube.ReadOnly(ctx))
 	err = r.shield(func() error { return c.Preview(ctx) })
 	if gap, found := errors.AsType[kube.Unforeseen](err); found {
 		r.cannotSee(string(gap))

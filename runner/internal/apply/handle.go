@@ -31,6 +31,9 @@ func (r *round) handle(ctx context.Context, c runner.Change, at place) ([]*entry
 		}
 	}
 	switch {
+	case c.Err != nil && r.unlessUnforeseen(c.Err) == nil:
+		r.opaque.Store(true)
+		return nil, nil
 	case c.Err != nil:
 		return failureOrPending(ctx, c, c.Err)
 	case isEmpty(c):
@@ -190,6 +193,11 @@ func (r *round) enclosed(
 
 // apply does the work of a single change, or in a dry run previews it.
 func (r *round) apply(ctx context.Context, c runner.Change, id string, past *attempt) ([]*entry, error) {
+	if c.Verb != runner.VerbWait {
+		if err := r.beforeWrite(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := r.Slots.Acquire(ctx, 1); err != nil {
 		return pending(c, outOfTime(ctx, "not started")), nil //nolint:nilerr // It fails only when time is up.
 	}

@@ -66,6 +66,9 @@ func (r *round) hold(ctx context.Context, c runner.Change, at place) ([]*entry, 
 	if string(h.Old) == string(h.Value) {
 		return r.handleList(ctx, c.Steps, at)
 	}
+	if err := r.beforeWrite(ctx); err != nil {
+		return nil, err
+	}
 	err = r.journal.update(ctx, func() bool {
 		r.journal.holds = append(r.journal.holds, h)
 		return true

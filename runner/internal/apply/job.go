@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/internal/preview"
 )
 
 // ErrDeadline is the cause to give a context whose time is up. Any other cause is an interruption.
@@ -33,6 +34,11 @@ type Job struct {
 	Blockers []Item
 	// Blind says, in a dry run, that earlier changes were not previewed. A plan that then fails is only unknown.
 	Blind bool
+	// Picture, in a dry run, is what Env's clients are wrapped in. Tenants' clients share it.
+	Picture *preview.Picture
+	// BeforeWrite, if set, is called before the job stores or writes anything for a change other than a wait. It may
+	// be called many times and concurrently, and its error ends the job. A dry run does not call it.
+	BeforeWrite func(context.Context) error
 	// Slots, if set, bounds the changes in flight over all the jobs that share it.
 	Slots *semaphore.Weighted
 }

@@ -141,6 +141,12 @@ func (r *round) announce(ctx context.Context, changes []runner.Change, at place)
 			edits = append(edits, editOf(c))
 		}
 	}
+	if len(notes)+len(edits) == 0 {
+		return nil
+	}
+	if err := r.beforeWrite(ctx); err != nil {
+		return err
+	}
 	if err := r.note(ctx, notes); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/internal/preview"
 )
 
 // planGrace lets a first plan finish past the deadline, so that its work can be recorded as pending.
@@ -38,7 +39,7 @@ func Run(ctx context.Context, job Job) (Result, error) {
 		job.Slots = semaphore.NewWeighted(int64(max(job.Env.Concurrency, 1)))
 	}
 	r := &run{Job: job, blockers: newBlockers(job), noted: map[string]bool{}}
-	items, err := r.work(ctx)
+	items, err := r.work(preview.ReportingGaps(ctx, r.cannotKnow))
 
 	unplanned := cutShort(ctx, err) && (job.Migration.Deferrable || job.Scope != Everything)
 	if unplanned {
@@ -51,7 +52,7 @@ func Run(ctx context.Context, job Job) (Result, error) {
 		result.Outcome = Planned
 	}
 	if err == nil && job.Scope == Everything && !job.Migration.Deferrable {
-		err = firstObstacle(result)
+		err = FirstObstacle(result)
 	}
 	return Conclude(ctx, result, err)
 }
@@ -105,8 +106,15 @@ func (r *run) withGrace(plan func(context.Context, *runner.Env) ([]runner.Change
 	}
 }
 
-// firstObstacle is the failure that pending work means for a migration that cannot finish late.
-func firstObstacle(result Result) error {
+func (r *run) beforeWrite(ctx context.Context) error {
+	if r.BeforeWrite == nil || r.Env.DryRun {
+		return nil
+	}
+	return r.BeforeWrite(ctx)
+}
+
+// FirstObstacle is the failure that pending work means for a migration that cannot finish late.
+func FirstObstacle(result Result) error {
 	for _, item := range result.Pending() {
 		if !item.Code.Tolerated() {
 			return Failure{item}

@@ -1,0 +1,196 @@
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/itchyny/gojq"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// queryLimit ends an expression that never would, in a run that has no deadline.
+const queryLimit = 30 * time.Second
+
+// Vars are the $variables of a jq or yq expression. Pass users' text in them, never in the expression.
+type Vars map[string]string
+
+// JQ replaces the object with the result of a jq expression.
+func JQ(expression string, vars Vars) Edit {
+	query, err := compileWith(expression, vars)
+	if err != nil {
+		return func(*unstructured.Unstructured) error { return err }
+	}
+	return query.Edit()
+}
+
+// Require is a precondition: unless a jq condition holds, the object is left alone and pending.
+func Require(condition string, vars Vars, otherwise Pending) Edit {
+	query, err := compileWith(condition, vars)
+	if err != nil {
+		return func(*unstructured.Unstructured) error { return err }
+	}
+	return query.Require(otherwise)
+}
+
+// Query is a compiled jq expression. It cannot read files or the environment, it stops with the run, and its errors
+// never quote a value. It is safe for concurrent use.
+type Query struct {
+	expression string
+	code       *gojq.Code
+	names      []string
+	values     []any
+	err        error // why With could not bind a value
+	endless    *atomic.Bool
+}
+
+// Compile checks a jq expression that may use the named $variables. Each is null until With binds it.
+func Compile(expression string, variables ...string) (*Query, error) {
+	q := &Query{expression: expression, values: make([]any, len(variables)), endless: &atomic.Bool{}}
+	for _, name := range variables {
+		q.names = append(q.names, "$"+name)
+	}
+	parsed, err := gojq.Parse(expression)
+	if err == nil {
+		q.code, err = gojq.Compile(parsed, gojq.WithVariables(q.names))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("jq expression %q: %w", expression, err)
+	}
+	return q, nil
+}
+
+func compileWith(expression string, vars Vars) (*Query, error) {
+	names := slices.Sorted(maps.Keys(vars))
+	q, err := Compile(expression, names...)
+	if err != nil {
+		return nil, err
+	}
+	for i, name := range names {
+		q.values[i] = vars[name]
+	}
+	return q, nil
+}
+
+// With returns a copy of the query with one of its variables bound to an *Object, a list of them, or anything else
+// that can be written as JSON.
+func (q *Query) With(name string, value any) *Query {
+	bound := *q
+	bound.values = slices.Clone(q.values)
+	i := slices.Index(q.names, "$"+name)
+	if i < 0 {
+		bound.err = fmt.Errorf("jq expression %q was not compiled with $%s", q.expression, name)
+		return &bound
+	}
+	var err error
+	if bound.values[i], err = toJQ(value); err != nil {
+		bound.err = fmt.Errorf("binding $%s: %w", name, err)
+	}
+	return &bound
+}
+
+// Holds tells whether the first result for an object is neither false nor null. A nil object is null.
+func (q *Query) Holds(ctx context.Context, o *Object) (bool, error) {
+	result, err := q.run(ctx, o)
+	return isTrue(result), err
+}
+
+// Ask decodes the first result for an object into a Go value, as encoding/json does. No result is null.
+func (q *Query) Ask(ctx context.Context, o *Object, into any) error {
+	result, err := q.run(ctx, o)
+	if err != nil {
+		return err
+	}
+	data, err := gojq.Marshal(result)
+	if err != nil || json.Unmarshal(data, into) != nil {
+		return q.misfit()
+	}
+	return nil
+}
+
+// Edit returns the edit that replaces an object with the query's result.
+func (q *Query) Edit() Edit {
+	return func(u *unstructured.Unstructured) error {
+		result, err := q.run(contextOf(u), u.Object)
+		if err != nil {
+			return err
+		}
+		if result, err = fromGo(result); err != nil {
+			return q.misfit()
+		}
+		object, isObject := result.(map[string]any)
+		if !isObject {
+			return fmt.Errorf("jq expression %q must give the edited object", q.expression)
+		}
+		u.Object = object
+		return checkObject(u)
+	}
+}
+
+// Require returns a precondition: unless the query holds, the object is left alone and pending.
+func (q *Query) Require(otherwise Pending) Edit {
+	if otherwise.Code == "" {
+		otherwise.Code = CodeRequirement
+	}
+	return func(u *unstructured.Unstructured) error {
+		if result, err := q.run(contextOf(u), u.Object); err != nil || isTrue(result) {
+			return err
+		}
+		return &otherwise
+	}
+}
+
+func isTrue(result any) bool { return result != nil && result != false }
+
+var errEndless = errors.New("it does not end; correct the migration")
+
+// run gives the first result.
+func (q *Query) run(ctx context.Context, input any) (any, error) {
+	if q.err != nil {
+		return nil, q.err
+	}
+	input, err := toJQ(input)
+	if err != nil {
+		return nil, err
+	}
+	if !q.endless.Load() { // Once is enough to know, and there may be thousands of objects to go.
+		ctx, cancel := context.WithTimeoutCause(ctx, queryLimit, errEndless)
+		defer cancel()
+		result, _ := q.code.RunWithContext(ctx, input, q.values...).Next()
+		if _, failed := result.(error); !failed {
+			return result, nil
+		}
+		switch cause := context.Cause(ctx); {
+		case cause == nil:
+			return nil, q.misfit()
+		case !errors.Is(cause, errEndless):
+			return nil, cause
+		}
+		q.endless.Store(true)
+	}
+	return nil, fmt.Errorf("jq expression %q ran for %s: %w", q.expression, queryLimit, errEndless)
+}
+
+// misfit stands in for jq's own message, which would quote a value that may be a credential.
+func (q *Query) misfit() error {
+	return &Pending{
+		Reason: "it does not have the shape that " + q.expression + " needs",
+		Remedy: "fix the object, or make the change by hand", Code: CodeBadData,
+	}
+}
+
+// editContexts has the context for each object that is being edited, since an Edit takes none.
+var editContexts sync.Map
+
+func contextOf(u *unstructured.Unstructured) context.Context {
+	if ctx, found := editContexts.Load(u); found {
+		return ctx.(context.Context)
+	}
+	return context.Background()
+}
