@@ -50,15 +50,40 @@ func DeployedChart(ctx context.Context, env *runner.Env, release Release) (*Char
 	if !found {
 		return nil, nil
 	}
-	current, err := store.Read(ctx, history, revision)
+	var chart *record.Chart
+	err = store.Read(ctx, history, revision, func(current *record.Record) (err error) {
+		chart, err = current.Chart()
+		return err
+	})
 	if err != nil {
 		return nil, err
-	}
-	chart, err := current.Chart()
-	if err != nil {
-		return nil, history.Unreadable(revision, err)
 	}
 	return &Chart{
 		Name: chart.Metadata.Name, Version: chart.Metadata.Version, Values: chart.Values, Schema: chart.Schema,
 	}, nil
+}
+
+// EditRecords returns the change that makes an edit to every object in the manifest and hooks of every revision of
+// a release. It changes no live object. The release's namespace is the one that its records are stored in, and
+// action says in a line what the edit does. An edit that sets the content to nil takes the object out.
+//
+// While Helm is at work on the release, the change is left for a later run.
+func EditRecords(ctx context.Context, env *runner.Env, release Release, action string, edit runner.Edit) runner.Change {
+	subject := record.Release(release).Subject()
+	store, err := record.NewStore(env)
+	if err != nil {
+		return runner.Block(subject, err)
+	}
+	history, err := store.History(ctx, record.Release(release))
+	if err != nil || history == nil {
+		return runner.Block(subject, err)
+	}
+	rewrite := &record.Rewrite{
+		History: history, Action: action, Key: action, WhenLocked: runner.CodeLater,
+		Editor: func(record.Object) runner.Edit { return edit },
+	}
+	if err := store.Try(ctx, rewrite); err != nil {
+		return runner.Block(subject, err)
+	}
+	return runner.Parallel(store.Changes(ctx, rewrite)...)
 }

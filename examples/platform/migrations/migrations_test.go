@@ -35,7 +35,7 @@ kind: CustomResourceDefinition
 metadata:
   name: plans.%[1]s.example.com
   labels: {app.kubernetes.io/managed-by: Helm}
-  annotations: {meta.helm.sh/release-name: %[1]s}
+  annotations: {meta.helm.sh/release-name: %[1]s, meta.helm.sh/release-namespace: default}
 spec:
   group: %[1]s.example.com
   scope: Cluster
@@ -46,8 +46,10 @@ spec:
 
 	assert.Len(t, c.Sweep(moveCRDs()).Changes, 1)
 
-	assert.Equal(t, map[string]string{"meta.helm.sh/release-name": "backup-crds", "helm.sh/resource-policy": "keep"},
-		c.Get("apiextensions.k8s.io/v1", "CustomResourceDefinition", "plans.backup.example.com").GetAnnotations())
+	assert.Equal(t, map[string]string{
+		"meta.helm.sh/release-name": "backup-crds", "meta.helm.sh/release-namespace": "default",
+		"helm.sh/resource-policy": "keep",
+	}, c.Get("apiextensions.k8s.io/v1", "CustomResourceDefinition", "plans.backup.example.com").GetAnnotations())
 }
 
 func TestDeleteOldDashboard(t *testing.T) {

@@ -9,6 +9,7 @@ package record
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
@@ -18,6 +19,7 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -57,31 +59,46 @@ type Chart struct {
 	Schema   []byte
 }
 
-// Decode reads the key "release" of a record's Secret.
-func Decode(stored []byte) (*Record, error) {
-	data, err := unpack(stored)
-	if err != nil {
-		return nil, err
-	}
-	return parse(stored, data)
-}
+// decoded bounds the JSON that the whole process holds at a time, however many clusters and releases it is at.
+var decoded = semaphore.NewWeighted(MaxSize)
 
-func unpack(stored []byte) ([]byte, error) {
+// open decodes the key "release" of a record's Secret. The record may be used until done is called.
+func open(ctx context.Context, stored []byte) (record *Record, done func(), err error) {
 	packed, err := base64.StdEncoding.AppendDecode(nil, stored)
 	if err != nil {
-		return nil, errDamaged
+		return nil, nil, errDamaged
 	}
-	if !bytes.HasPrefix(packed, gzipMagic) {
-		return packed, nil // old records are not compressed
+	size := int64(len(packed))
+	compressed := bytes.HasPrefix(packed, gzipMagic) && size >= 4 // old records are not
+	if compressed {
+		size = int64(binary.LittleEndian.Uint32(packed[size-4:])) // a gzip stream ends with its size
 	}
+	if size > MaxSize {
+		return nil, nil, fmt.Errorf("%w or over %d MiB", errDamaged, MaxSize>>20)
+	}
+	if err := decoded.Acquire(ctx, size); err != nil {
+		return nil, nil, passThrough{context.Cause(ctx)}
+	}
+	done = func() { decoded.Release(size) }
+	data := packed
+	if compressed {
+		data, err = unpack(packed, size)
+	}
+	if err == nil {
+		record, err = parse(stored, data)
+	}
+	if err != nil {
+		done()
+		return nil, nil, err
+	}
+	return record, done, nil
+}
+
+// unpack fails unless the stream has just the size that it claims.
+func unpack(packed []byte, size int64) ([]byte, error) {
 	reader, err := gzip.NewReader(bytes.NewReader(packed))
 	if err != nil {
 		return nil, errDamaged
-	}
-	// A gzip stream ends with its size. The reader fails at the end of the stream if that was a lie.
-	size := binary.LittleEndian.Uint32(packed[len(packed)-4:])
-	if size > MaxSize {
-		return nil, fmt.Errorf("%w or over %d MiB", errDamaged, MaxSize>>20)
 	}
 	data := make([]byte, size)
 	if _, err := io.ReadFull(reader, data); err != nil {
@@ -137,8 +154,9 @@ func (r *Record) Chart() (*Chart, error) {
 // Mentions is a quick test of whether a text can be the value of anything in the manifests. It errs towards yes.
 func (r *Record) Mentions(text string) bool {
 	return slices.ContainsFunc(r.manifests, func(manifest string) bool {
-		// YAML can also spell a text with escapes, or in base64 under a tag.
-		return strings.Contains(manifest, text) || strings.Contains(manifest, `\`) || strings.Contains(manifest, "!")
+		// YAML can also spell a text with escapes, or in base64.
+		spellings := []string{text, `\x`, `\u`, `\U`, `\/`, "\\\n", "\\\r", "binary"}
+		return slices.ContainsFunc(spellings, func(s string) bool { return strings.Contains(manifest, s) })
 	})
 }
 

@@ -31,10 +31,10 @@ func Remove(object *unstructured.Unstructured) error {
 	return nil
 }
 
-// editError is an error of an edit itself, which says nothing about the record.
-type editError struct{ error }
+// passThrough is an error that says nothing about the record, such as that of an edit.
+type passThrough struct{ error }
 
-func (e editError) Unwrap() error { return e.error }
+func (e passThrough) Unwrap() error { return e.error }
 
 // editManifest keeps the bytes of every document that the editor does not change.
 func editManifest(manifest string, hook bool, editor Editor) (string, error) {
@@ -43,7 +43,7 @@ func editManifest(manifest string, hook bool, editor Editor) (string, error) {
 	for marker, text := range documents(manifest) {
 		number++
 		edited, err := editDocument(text, hook, editor)
-		if _, ok := errors.AsType[editError](err); ok {
+		if _, ok := errors.AsType[passThrough](err); ok {
 			return "", err
 		}
 		if err != nil {
@@ -74,7 +74,7 @@ func editDocument(text string, hook bool, editor Editor) (string, error) {
 		}
 		before := content.DeepCopy()
 		if err := edit(content); err != nil {
-			return editError{err}
+			return passThrough{err}
 		}
 		changed = changed || !sameJSON(before.Object, content.Object)
 		return nil

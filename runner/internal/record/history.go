@@ -92,3 +92,5 @@ func (h *History) Current() (revision Revision, found bool) {
 func (h *History) Locked() bool { return isPending(h.Newest().Status) }
 
 func isPending(status string) bool { return strings.HasPrefix(status, "pending-") }
+
+func (r Revision) compare(other Revision) int { return cmp.Compare(r.Number, other.Number) }

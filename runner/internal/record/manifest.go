@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -236,16 +237,28 @@ func leaves(body map[string]any, visit func(*unstructured.Unstructured) error) (
 type Rendered struct {
 	Object
 	Content *unstructured.Unstructured
+	// InstallOnly tells a file of a chart's crds folder, which is no part of the release.
+	InstallOnly bool
 }
+
+// Helm names the file that a document comes from in a comment.
+var (
+	sourceComment = regexp.MustCompile(`(?m)^# Source: (.*)`)
+	crdsFolder    = regexp.MustCompile(`^([^/]+/(charts/[^/]+/)*)?crds/`)
+)
 
 // Render lists the objects of a manifest, such as the output of `helm template`, with their contents.
 func Render(manifest string) ([]Rendered, error) {
 	var all []Rendered
-	number := 0
+	number, installOnly := 0, false
 	for _, text := range documents(manifest) {
 		number++
+		// Only the first document of a file in crds has the comment.
+		if source := sourceComment.FindStringSubmatch(leadingComments.FindString(text)); source != nil {
+			installOnly = crdsFolder.MatchString(source[1])
+		}
 		_, err := visitDocument(text, false, func(object Object, content *unstructured.Unstructured) error {
-			all = append(all, Rendered{object, content})
+			all = append(all, Rendered{object, content, installOnly})
 			return nil
 		})
 		if err != nil {
