@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -37,6 +38,7 @@ type Cluster struct {
 	dir, etcdURL string
 	apiFlags     []string
 	api          *server
+	store        *clientv3.Client
 }
 
 // The node controllers are left out: they would evict the pods of the stand-in node.
@@ -78,6 +80,8 @@ func Start(t T, opts Options) *Cluster {
 	c.apiFlags = append(c.apiFlags, opts.APIServerFlags...)
 	t.Cleanup(c.StopAPIServer)
 	c.StartAPIServer(t)
+	c.store = c.Etcd(t)
+	t.Cleanup(func() { c.store.Close() })
 	if opts.Controllers {
 		c.startControllers(t, opts.ControllerFlags)
 	}

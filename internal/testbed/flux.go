@@ -11,5 +11,4 @@ var helmReleaseCRD string
 func (c *Cluster) InstallFlux(t T) {
 	t.Helper()
 	c.Apply(t, helmReleaseCRD)
-	c.Get(t, "helm.toolkit.fluxcd.io/v2", "HelmRelease", "default/wait-until-served")
 }

@@ -20,14 +20,16 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Apply applies YAML documents on the server side, in order. It waits for kinds that are not served yet.
+// Apply applies YAML documents on the server side, in order. It returns once the CRDs among them are served.
 func (c *Cluster) Apply(t T, manifests string) {
 	t.Helper()
+	var definitions []string
 	decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(manifests))
 	for {
 		var document json.RawMessage
 		err := decoder.Decode(&document)
 		if errors.Is(err, io.EOF) {
+			c.awaitDefinitions(t, definitions)
 			return
 		}
 		Must(t, err)
@@ -37,8 +39,12 @@ func (c *Cluster) Apply(t T, manifests string) {
 		obj := &unstructured.Unstructured{}
 		Must(t, obj.UnmarshalJSON(document))
 		client := c.resource(t, obj.GroupVersionKind(), obj.GetNamespace())
-		if _, err := client.Apply(t.Context(), obj.GetName(), obj, metav1.ApplyOptions{FieldManager: "testbed", Force: true}); err != nil {
+		options := metav1.ApplyOptions{FieldManager: "testbed", Force: true}
+		if _, err := client.Apply(t.Context(), obj.GetName(), obj, options); err != nil {
 			t.Fatalf("applying %s %s: %v", obj.GetKind(), obj.GetName(), err)
+		}
+		if obj.GetKind() == "CustomResourceDefinition" {
+			definitions = append(definitions, obj.GetName())
 		}
 	}
 }

@@ -1,21 +1,19 @@
 // Package runnertest tests migrations on a real kube-apiserver and etcd, on loopback.
 //
 // The servers are built from Go modules on first use, which takes minutes, and are cached.
-// COZYMIGRATE_CONTROL_PLANE can name a folder of ready-made binaries instead.
+// COZYMIGRATE_CONTROL_PLANE can name a folder of ready-made binaries instead. Under -short, the tests are skipped.
 package runnertest
 
 import (
-	"context"
-	"log/slog"
+	"io/fs"
+	"path/filepath"
+	"slices"
 	"testing"
 
-	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 
 	"github.com/cozystack/cozymigrate/internal/testbed"
-	"github.com/cozystack/cozymigrate/runner"
-	"github.com/cozystack/cozymigrate/runner/internal/engine"
 )
 
 const (
@@ -36,89 +34,88 @@ type Cluster struct {
 	// Config is an administrator's.
 	Config *rest.Config
 
-	t       testing.TB
-	options Options
-	bed     *testbed.Cluster
+	t testing.TB
+	// owner's cleanups stop the servers. It outlives t if the cluster is shared.
+	owner testbed.T
+	site  *site
 }
 
-// Start starts a cluster, in a few seconds.
+// site is a running cluster, and what its test has said about it.
+type site struct {
+	// name is a tenant's namespace/name. It is empty for the cluster that migrations run from.
+	name    string
+	options Options
+	bed     *testbed.Cluster
+	// proxy is how migrations reach the cluster.
+	proxy   *testbed.Proxy
+	tenants []*site
+	ignored []rule
+}
+
+// Start starts a cluster, in a few seconds. Many tests can do with one: see Shared.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
-	bed := testbed.Start(t, testbed.Options{Controllers: options.Controllers})
+	return start(t, t, options)
+}
+
+func start(t testing.TB, owner testbed.T, options Options) *Cluster {
+	t.Helper()
+	bed := testbed.Start(owner, testbed.Options{Controllers: options.Controllers})
 	bed.Namespace(t, namespace)
 	if options.Flux {
 		bed.InstallFlux(t)
 	}
-	return &Cluster{Config: bed.Config, t: t, options: options, bed: bed}
+	s := &site{options: options, bed: bed, proxy: bed.Proxy(owner, nil)}
+	return &Cluster{Config: bed.Config, t: t, owner: owner, site: s}
 }
 
-// Apply applies YAML documents on the server side, in order.
+// Apply applies YAML documents on the server side, in order. It returns once the CRDs among them are served.
 func (c *Cluster) Apply(manifests string) {
 	c.t.Helper()
-	c.bed.Apply(c.t, manifests)
+	c.site.bed.Apply(c.t, manifests)
+}
+
+// ApplyFiles is Apply for files, such as CRDs. A folder stands for the YAML and JSON files below it, in name order.
+func (c *Cluster) ApplyFiles(paths ...string) {
+	c.t.Helper()
+	for _, root := range paths {
+		applied := 0
+		testbed.Must(c.t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.IsDir() {
+				return err
+			}
+			if path == root || slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) {
+				c.site.bed.ApplyFile(c.t, path)
+				applied++
+			}
+			return nil
+		}))
+		if applied == 0 {
+			c.t.Fatalf("%s has no YAML or JSON file", root)
+		}
+	}
 }
 
 // Get reads an object, or returns nil if there is none. The name is "namespace/name" for a namespaced kind.
 func (c *Cluster) Get(apiVersion, kind, name string) *unstructured.Unstructured {
 	c.t.Helper()
-	return c.bed.Get(c.t, apiVersion, kind, name)
+	return c.site.bed.Get(c.t, apiVersion, kind, name)
 }
 
-// Result is what a migration did, or would do.
-type Result struct {
-	// Changes are lines of the form "Kind/namespace/name: action".
-	Changes []string
-	// Pending are lines of the form "Kind/namespace/name: reason; remedy".
-	Pending []string
-	// Err is why the run failed, and so was not stamped.
-	Err error
-}
+// sites are the cluster and its tenants.
+func (c *Cluster) sites() []*site { return append([]*site{c.site}, c.site.tenants...) }
 
-// Plan plans a migration as the plan command does. flags are for the migration's own Flags.
-func (c *Cluster) Plan(m runner.Migration, flags ...string) Result {
+// snapshot returns a function that puts the cluster and its tenants back as they are now.
+func (c *Cluster) snapshot() (restore func()) {
 	c.t.Helper()
-	c.prepare(m, flags)
-	return c.up(c.t.Context(), c.Config, m, true)
-}
-
-// Run runs a migration as the up command does, with the counter set to its From.
-func (c *Cluster) Run(m runner.Migration, flags ...string) Result {
-	c.t.Helper()
-	c.prepare(m, flags)
-	return c.up(c.t.Context(), c.Config, m, false)
-}
-
-func (c *Cluster) prepare(m runner.Migration, flags []string) {
-	c.t.Helper()
-	set := pflag.NewFlagSet(m.Name, pflag.ContinueOnError)
-	if m.Flags != nil {
-		m.Flags(set)
+	var restores []func(testbed.T)
+	for _, s := range c.sites() {
+		restores = append(restores, s.bed.Snapshot(c.t))
 	}
-	testbed.Must(c.t, set.Parse(flags))
-	c.bed.Applyf(c.t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: %s}, data: {version: "%d"}}`, counter, namespace, m.From)
-}
-
-func (c *Cluster) up(ctx context.Context, cfg *rest.Config, m runner.Migration, dryRun bool) (result Result) {
-	c.t.Helper()
-	steps, err := engine.Sequence([]runner.Migration{m}, nil)
-	testbed.Must(c.t, err)
-	e, err := engine.New(engine.Settings{
-		Config: cfg, Namespace: namespace, ConfigMap: counter, Steps: steps, Target: m.From + 1,
-		DryRun: dryRun, Concurrency: 32, Log: slog.New(slog.DiscardHandler),
-	})
-	testbed.Must(c.t, err)
-
-	var report *engine.Report
-	if report, result.Err = e.Up(ctx, nil); report == nil || len(report.Migrations) == 0 {
-		return result
-	}
-	for _, item := range report.Migrations[0].Changes {
-		switch item.Outcome {
-		case engine.Pending:
-			result.Pending = append(result.Pending, item.Problem())
-		case engine.Planned, engine.Done:
-			result.Changes = append(result.Changes, item.Where()+": "+item.Action)
+	return func() {
+		c.t.Helper()
+		for _, restore := range restores {
+			restore(c.t)
 		}
 	}
-	return result
 }
