@@ -18,25 +18,35 @@ import (
 	"github.com/cozystack/cozymigrate/internal/testbed"
 )
 
-// convertedWidgets are old widgets behind a conversion webhook, which drops connections until up is set.
-func convertedWidgets(t *testing.T, c *testbed.Cluster, group string) (w platform.Widgets, up *atomic.Bool) {
-	t.Helper()
-	w, up = platform.OldWidgets(t, c, group, 5), new(atomic.Bool)
+// useConversionWebhook has convert change each object, which has its new apiVersion already.
+func useConversionWebhook(t *testing.T, w platform.Widgets, convert func(object map[string]any)) {
 	config := webhook(t, func(review *apiextensionsv1.ConversionReview) {
-		if !up.Load() {
-			panic(http.ErrAbortHandler)
+		review.Response = &apiextensionsv1.ConversionResponse{
+			UID: review.Request.UID, Result: metav1.Status{Status: metav1.StatusSuccess},
 		}
-		review.Response = &apiextensionsv1.ConversionResponse{UID: review.Request.UID, Result: metav1.Status{Status: metav1.StatusSuccess}}
 		for _, object := range review.Request.Objects {
 			var fields map[string]any
 			assert.NoError(t, json.Unmarshal(object.Raw, &fields))
 			fields["apiVersion"] = review.Request.DesiredAPIVersion
+			convert(fields)
 			raw, err := json.Marshal(fields)
 			assert.NoError(t, err)
 			review.Response.ConvertedObjects = append(review.Response.ConvertedObjects, runtime.RawExtension{Raw: raw})
 		}
 	})
-	w.PatchCRD(t, fmt.Sprintf(`{"spec":{"conversion":{"strategy":"Webhook","webhook":{"conversionReviewVersions":["v1"],"clientConfig":%s}}}}`, config))
+	w.PatchCRD(t, fmt.Sprintf(`{"spec":{"conversion":{"strategy":"Webhook",
+		"webhook":{"conversionReviewVersions":["v1"],"clientConfig":%s}}}}`, config))
+}
+
+// convertedWidgets are old widgets behind a conversion webhook, which drops connections until up is set.
+func convertedWidgets(t *testing.T, c *testbed.Cluster, group string) (w platform.Widgets, up *atomic.Bool) {
+	t.Helper()
+	w, up = platform.OldWidgets(t, c, group, 5), new(atomic.Bool)
+	useConversionWebhook(t, w, func(map[string]any) {
+		if !up.Load() {
+			panic(http.ErrAbortHandler)
+		}
+	})
 	testbed.Eventually(t, "the webhook to be needed", func() error {
 		if _, err := w.Client("v1").Get(t.Context(), "w-00000", metav1.GetOptions{}); err == nil {
 			return fmt.Errorf("a read works without it")

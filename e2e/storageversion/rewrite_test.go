@@ -26,7 +26,9 @@ func TestWithoutOurCRDs(t *testing.T) {
 	sideBySide(t, c,
 		conversionNeverStarts, admissionIsDown, conversionStartsLate, switchedManyTimes, writeInFlight, switchedBack,
 		wholeJob, webhookFieldsWait, storageNotServed, oneRefused, manyRefused, deletedAndRecreated, misleadingNotFound,
-		busyServer, failuresFailTheRun, killedWithoutCRDs, deadline, wrongUsage,
+		busyServer, failuresFailTheRun, killedWithoutCRDs, deadline, wrongUsage, namesAsForKubectl, mistypedGroup,
+		oldFieldIsKept, oldFieldCannotBeRead, newFieldIsKept, webhookDropsAField, oldDefaultIsNoLoss,
+safeSchemasCostNothing,
 	)
 }
 
@@ -58,7 +60,7 @@ func wholeJob(t *testing.T, c *testbed.Cluster, group string) {
 		next.ServeHTTP(reply, r)
 	})
 	assert.Contains(t, binary.OK(t, proxy.Kubeconfig, only(group, "--dry-run")...).Stdout, w.Name())
-	assert.Contains(t, binary.OK(t, proxy.Kubeconfig, only("elsewhere.example.com")...).Stdout, group+" is not in --storage-groups")
+	assert.Contains(t, binary.OK(t, proxy.Kubeconfig, only("policy")...).Stdout, group+" is not in --storage-groups")
 	assert.Zero(t, proxy.count(""))
 
 	run := binary.OK(t, proxy.Kubeconfig, only(group)...)
@@ -258,7 +260,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %[1]s}
 subjects: [{kind: ServiceAccount, name: %[1]s, namespace: default}]`, name, strings.Join(rules, ", "))
 	kubeconfig := testbed.KubeconfigFile(t, c.As(t, "default", name))
 	testbed.Eventually(t, "the role", func() error {
-		if run := binary.Run(t, kubeconfig, only("none.example.com", "--dry-run")...); run.Code != 0 {
+		if run := binary.Run(t, kubeconfig, only("policy", "--dry-run")...); run.Code != 0 {
 			return fmt.Errorf("%s", run.Stderr)
 		}
 		return nil
@@ -296,10 +298,32 @@ func deadline(t *testing.T, c *testbed.Cluster, group string) {
 	assert.Zero(t, proxy.count("w-00000"))
 }
 
+func namesAsForKubectl(t *testing.T, c *testbed.Cluster, _ string) {
+	c.InstallFlux(t)
+	for name, want := range map[string]string{
+		"hr": "helmreleases.helm.toolkit.fluxcd.io", "helmreleases": "helmreleases.helm.toolkit.fluxcd.io",
+		"HelmRelease": "helmreleases.helm.toolkit.fluxcd.io", "deploy": "deployments.apps",
+		"deployments.v1.apps": "deployments.apps", "Secret": "Resource/secrets",
+	} {
+		assert.Contains(t, binary.OK(t, c.Kubeconfig, "storage-versions", "--dry-run", name).Stdout, want, name)
+	}
+}
+
+func mistypedGroup(t *testing.T, c *testbed.Cluster, group string) {
+	w := platform.OldWidgets(t, c, group, 1)
+	groups := group + ",exmaple.com"
+	assert.Contains(t, binary.Run(t, c.Kubeconfig, only(groups)...).Expect(t, 1).Stderr, `"exmaple.com"`)
+	assert.Equal(t, untrimmed, w.StoredVersions(t))
+
+	lenient := binary.OK(t, c.Kubeconfig, "storage-versions", "--storage-groups="+groups)
+	assert.Contains(t, lenient.Stdout, "not in the cluster")
+	assertMigrated(t, w, 1)
+}
+
 func wrongUsage(t *testing.T, c *testbed.Cluster, _ string) {
 	for _, args := range []string{"--all secrets", "--watch --dry-run", "--listen=127.0.0.1:1", "--watch --listen=nowhere"} {
 		binary.Run(t, c.Kubeconfig, strings.Fields("storage-versions "+args)...).Expect(t, 2)
 	}
-	assert.Contains(t, binary.Run(t, c.Kubeconfig, "storage-versions", "deployments").Expect(t, 1).Stderr, "deployments.apps")
+	assert.Contains(t, binary.Run(t, c.Kubeconfig, "storage-versions", "deploymints").Expect(t, 1).Stderr, "api-resources")
 	assert.Contains(t, binary.OK(t, c.Kubeconfig, "storage-versions", "componentstatuses").Stdout, "no storage")
 }

@@ -41,7 +41,7 @@ Named resources are rewritten from the start, whatever their state.`,
 			if watch {
 				return newWatcher(e, a.storage).serve(ctx, listen)
 			}
-			a.storage.Resources = resources
+			a.storage.Resources, a.storage.GroupsMustExist = resources, a.strict
 			return a.result(e.Alone(ctx, storageVersions, a.storage.Plan))
 		}),
 	}

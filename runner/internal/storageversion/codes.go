@@ -6,6 +6,7 @@ import "github.com/cozystack/cozymigrate/runner"
 const (
 	codeAPIUnavailable   runner.Code = "APIUnavailable"
 	codeConversionFailed runner.Code = "ConversionFailed"
+	codeFieldLoss        runner.Code = "FieldLoss"
 	codeGroupExcluded    runner.Code = "GroupExcluded"
 	codeNotServed        runner.Code = "NotServed"
 	codeStorageVersion   runner.Code = "StillStorageVersion"

@@ -56,12 +56,12 @@ type definitionStatus struct {
 }
 
 // notes are this package's annotations. The others are not kept: one of them can be a copy of the whole CRD.
-type notes struct{ progress, lingering string }
+type notes struct{ progress, lingering, acceptLoss string }
 
 func (n *notes) UnmarshalJSON(data []byte) error {
 	var all map[string]string
 	err := json.Unmarshal(data, &all)
-	*n = notes{all[progressKey], all[lingeringKey]}
+	*n = notes{all[progressKey], all[lingeringKey], all[acceptLossKey]}
 	return err
 }
 

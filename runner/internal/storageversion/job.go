@@ -63,6 +63,9 @@ func (j *job) migrate(ctx context.Context) (err error) {
 	if err := j.settle(ctx); err != nil {
 		return err
 	}
+	if p.guard, err = j.newLossGuard(ctx); err != nil {
+		return err
+	}
 	if err = p.run(ctx); err == nil && p.refused.count == 0 {
 		// Stopping among the last few writes would only leave a whole pass to be repeated.
 		late, cancel := kube.Outlast(ctx, kube.Grace)
@@ -188,6 +191,12 @@ func (j *job) suspend(ctx context.Context, p *pass, cause error) error {
 		return cause
 	}
 	refused := p.refused.pending()
+	if p.lost.count > 0 {
+		refused = p.lost.pending(j.crd)
+		if others := p.refused.count - p.lost.count; others > 0 {
+			refused.Reason += "; the server also refused " + text.Count(others, "object")
+		}
+	}
 	if err := j.mark(late, failed, objectsRefused, refused.Error()); err != nil {
 		return err
 	}
@@ -241,7 +250,8 @@ func (j *job) finish(ctx context.Context, p *pass) error {
 	}
 	summary := "rewrote " + text.Count(int(p.progress.Objects), "object")
 	if p.progress.Objects > 0 {
-		j.log.Info(summary, "resource", j.String(), "took", time.Since(p.meter.started).Round(time.Millisecond))
+		j.log.Info("rewritten", "resource", j.String(), "objects", p.progress.Objects,
+			"took", time.Since(p.meter.started).Round(time.Millisecond))
 	}
 	return j.mark(ctx, succeeded, "Rewritten", summary)
 }

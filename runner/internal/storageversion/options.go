@@ -22,6 +22,8 @@ type Options struct {
 	Retire schema.GroupVersion
 	// Groups, if not empty, are the only API groups to rewrite.
 	Groups []string
+	// GroupsMustExist refuses one of Groups that the cluster lacks. Otherwise, and in a tenant, it is only reported.
+	GroupsMustExist bool
 	// ExternalMigrator leaves StorageVersionMigrations and StorageStates to another controller.
 	ExternalMigrator bool
 	// Recurring says that the plan is made over and over. Without StorageStates, All then adds nothing,

@@ -2,6 +2,7 @@ package storageversion
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -24,6 +25,7 @@ type pass struct {
 	// Only the last stage touches these.
 	progress progress
 	refused  refusals
+	lost     losses
 }
 
 // batch is a page whose writes have started.
@@ -109,7 +111,10 @@ func (p *pass) record(ctx context.Context, objects int64, batches <-chan *batch)
 		b.writes.Wait()
 		before := p.refused.count
 		for _, o := range b.objects {
-			switch {
+			switch loss, lossy := errors.AsType[lossError](o.err); {
+			case lossy:
+				p.lost.add(o.objectKey, loss.fields)
+				p.refused.add(o.objectKey, loss.Error())
 			case o.err == nil:
 				p.progress.Lingering = union(p.progress.Lingering, o.lingering...)
 			case isRefusal(o.err):
@@ -137,7 +142,7 @@ func (p *pass) record(ctx context.Context, objects int64, batches <-chan *batch)
 	return nil
 }
 
-// refusals are the objects that the server would not update.
+// refusals are the objects that were not rewritten.
 type refusals struct {
 	count int
 	keys  []objectKey // the first maxRefused

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/cozystack/cozymigrate/internal/text"
 	"github.com/cozystack/cozymigrate/runner"
@@ -25,8 +26,9 @@ const (
 // session is what the changes of one plan share.
 type session struct {
 	Options
-	api api
-	log *slog.Logger
+	api     api
+	dynamic dynamic.Interface
+	log     *slog.Logger
 	// status shows a line to a person. It is nil if nobody is watching.
 	status func(line string)
 	// Whether StorageVersionMigrations and StorageStates are installed, and ours to keep.
@@ -41,7 +43,7 @@ func (o Options) Plan(ctx context.Context, env *runner.Env) ([]runner.Change, er
 		return nil, err
 	}
 	s := &session{
-		Options: o, api: client, log: env.Log, status: env.Progress,
+		Options: o, api: client, dynamic: env.Dynamic, log: env.Log, status: env.Progress,
 		writers: semaphore.NewWeighted(int64(cmp.Or(env.Concurrency, defaultWriters))),
 		readers: semaphore.NewWeighted(maxReaders), statusLine: semaphore.NewWeighted(1),
 	}
@@ -62,6 +64,11 @@ func (s *session) plan(ctx context.Context, env *runner.Env) ([]runner.Change, e
 	if err != nil {
 		return nil, err
 	}
+	absent, err := s.absentGroups(ctx, v, s.GroupsMustExist && env.Tenant == nil)
+	if err != nil {
+		return nil, err
+	}
+	changes = append(changes, absent...)
 	if !s.Retire.Empty() {
 		return s.retirement(ctx, v)
 	}
@@ -163,12 +170,12 @@ func (s *session) change(v *survey, name schema.GroupResource) (runner.Change, e
 	case !s.allows(name.Group):
 		change.Action = fmt.Sprintf("the group %s is not in --storage-groups", groupName(name.Group))
 		if j.afresh { // whoever named it must not take it for done
-			change.Err = &runner.Pending{Code: codeGroupExcluded, Reason: change.Action, Remedy: "add the group"}
+			change.Err = &runner.Pending{Code: codeGroupExcluded, Reason: change.Action, Remedy: "add the group to it"}
 		}
 	case !found && v.outage(name.Group) != nil:
 		change.Err = v.outage(name.Group)
 	case !found && j.afresh:
-		return change, fmt.Errorf("the cluster has no resource %q; name it as `kubectl api-resources -o name` does, such as secrets or deployments.apps", name)
+		return change, fmt.Errorf("the cluster has no resource %q; `kubectl api-resources` lists those that it has", name)
 	case !found:
 		reject("ResourceNotFound", fmt.Sprintf("the cluster has no resource %q", name))
 	case r.hash == "":
@@ -177,7 +184,7 @@ func (s *session) change(v *survey, name schema.GroupResource) (runner.Change, e
 		change.Err = r.obstacle()
 	default:
 		change.Verb, change.Key = runner.VerbEdit, "rewrite"
-		change.Apply, change.Preview = j.apply, seenByNoOne
+		change.Apply, change.Preview = j.apply, j.preview
 	}
 	return change, nil
 }

@@ -12,6 +12,9 @@ import (
 // survey is what a plan has read.
 type survey struct {
 	resources map[schema.GroupResource]resource
+	// named are the resources of Options.Resources.
+	named        []schema.GroupResource
+	customGroups map[string]bool
 	// broken are the aggregated APIs that do not answer.
 	broken     map[schema.GroupVersion]error
 	migrations map[schema.GroupResource][]*migration
@@ -20,19 +23,31 @@ type survey struct {
 
 // survey reads no more than the options call for: with nothing to do by default, the CRDs and the migrations.
 func (s *session) survey(ctx context.Context) (*survey, error) {
-	v := &survey{resources: map[schema.GroupResource]resource{}, migrations: map[schema.GroupResource][]*migration{}, states: map[string]*state{}}
+	v := &survey{
+		resources: map[schema.GroupResource]resource{}, customGroups: map[string]bool{},
+		migrations: map[schema.GroupResource][]*migration{}, states: map[string]*state{},
+	}
 	definitions, err := list[definition](ctx, s.api, definitionsPath, definitionsPerPage)
 	if err != nil {
 		return nil, fmt.Errorf("listing CustomResourceDefinitions: %w", err)
 	}
 	custom := map[schema.GroupVersion]bool{}
 	for _, d := range definitions {
+		v.customGroups[d.Spec.Group] = true
 		for _, version := range d.Spec.Versions {
 			custom[schema.GroupVersion{Group: d.Spec.Group, Version: version.Name}] = true
 		}
 		if r := d.resource(); d.usable() {
 			v.resources[r.GroupResource] = r
 		}
+	}
+
+	for _, name := range s.Resources {
+		found, err := s.resolve(ctx, v, name)
+		if err != nil {
+			return nil, err
+		}
+		v.named = append(v.named, found)
 	}
 
 	var migrations []*migration
@@ -83,11 +98,8 @@ func (s *session) requested(v *survey) (names []schema.GroupResource) {
 		}
 		return names
 	}
-	for _, name := range s.Resources {
-		names = append(names, schema.ParseGroupResource(name))
-	}
-	if len(names) > 0 {
-		return names
+	if len(v.named) > 0 {
+		return slices.Clone(v.named)
 	}
 	for name, r := range v.resources {
 		if r.crd != nil && r.crd.needsPass() {

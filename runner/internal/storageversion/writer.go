@@ -30,6 +30,7 @@ type writer struct {
 	*session
 	resource
 	fields *fieldPolicy
+	guard  *lossGuard
 	// failing is set once a write has been retried in vain, so that a dead webhook is not waited for per object.
 	failing atomic.Bool
 }
@@ -56,6 +57,9 @@ func (w *writer) rewrite(ctx context.Context, o *object) {
 	ctx = w.patient(ctx)
 	if w.failing.Load() {
 		ctx = kube.WithPatience(ctx, 100*time.Millisecond)
+	}
+	if o.err == nil {
+		o.err = w.guard.check(ctx, o.objectKey)
 	}
 	if o.err == nil {
 		o.err = w.write(ctx, o)
