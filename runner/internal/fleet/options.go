@@ -29,6 +29,8 @@ type Options struct {
 	// Untracked says that a build which keeps no Store has run the migration since this one last did.
 	// Any tenant may then be unfinished, or have something down.
 	Untracked bool
+	// BrakeConfigMap, in the Env's namespace, keeps the brake of a job that has no Store.
+	BrakeConfigMap string
 }
 
 // Flags adds the operator's controls, and sets their defaults.
@@ -39,44 +41,22 @@ func (o *Options) Flags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&o.Only, "tenants", nil,
 		"work only in these tenants (namespace/name, or namespace); the rest stay pending")
 	flags.DurationVar(&o.Timeout, "tenant-timeout", o.Timeout, "most time for one tenant in one run; 0 is no limit")
-	flags.Var((*count)(&o.MaxFailures), "max-failures",
+	flags.Var((*wholeNumber)(&o.MaxFailures), "max-failures",
 		"how many tenants may be left worse off before no further one is started")
 }
 
-// count is a flag that takes a whole number of zero or more.
-type count int
+// wholeNumber is a flag that takes a whole number of zero or more.
+type wholeNumber int
 
-func (c *count) String() string { return strconv.Itoa(int(*c)) }
+func (c *wholeNumber) String() string { return strconv.Itoa(int(*c)) }
 
-func (*count) Type() string { return "int" }
+func (*wholeNumber) Type() string { return "int" }
 
-func (c *count) Set(word string) error {
+func (c *wholeNumber) Set(word string) error {
 	n, err := strconv.Atoi(word)
 	if err != nil || n < 0 {
 		return errors.New("use a whole number of zero or more")
 	}
-	*c = count(n)
-	return nil
-}
-
-// Source is a platform's way to list its tenants and store their kubeconfigs.
-type Source string
-
-// The values of --tenant-source.
-const (
-	Cozystack  Source = "cozystack"
-	ClusterAPI Source = "cluster-api"
-)
-
-func (s *Source) String() string { return string(*s) }
-
-// Type is shown in the flag's help.
-func (*Source) Type() string { return "cozystack|cluster-api" }
-
-// Set parses the flag.
-func (s *Source) Set(word string) error {
-	if *s = Source(word); *s != Cozystack && *s != ClusterAPI {
-		return errors.New("use one of cozystack, cluster-api")
-	}
+	*c = wholeNumber(n)
 	return nil
 }
