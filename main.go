@@ -7,5 +7,5 @@ import (
 )
 
 func main() {
-	cli.Main(cli.Program{Migrations: migrations.All()})
+	cli.Main(cli.Program{Sets: migrations.Sets()})
 }

@@ -1,13 +1,23 @@
 // Package migrations holds Cozystack's migrations, one numbered file each.
 package migrations
 
-import "github.com/cozystack/cozymigrate/runner"
+import (
+	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/cli"
+)
 
-// All returns the migrations in order.
+// All returns the migrations of the set storage-classes, in order.
 func All() []runner.Migration {
 	return []runner.Migration{
 		storageVersions(),
 		dropStorageClassValue(),
 		rebindTenantClaims(),
+	}
+}
+
+// Sets returns what --builtin chooses from. The first is the default.
+func Sets() []cli.Set {
+	return []cli.Set{
+		{Name: "storage-classes", Migrations: All(), Guard: refuseReleasedCozystack},
 	}
 }

@@ -21,7 +21,8 @@ import (
 func TestWrongUsageExitsWithTwo(t *testing.T) {
 	for _, args := range [][]string{
 		{"upp"}, {"up", "extra"}, {"up", "--nope"}, {"up", "--target=x"}, {"up", "--in-use=maybe"}, {"up", "-o", "xml"}, {"up", "--concurrency=0"},
-		{"up", "--scripts=/nowhere"}, {"run"}, {"run", "x"}, {"stamp", "--", "-1"}, {"rebind", "--from=a"}, {"rebind", "--from=a", "--to=b", "-l", "=="},
+		{"up", "--scripts=/nowhere"}, {"up", "--exit-code"}, {"up", "--builtin=x"}, {"up", "--no-builtin"},
+		{"run"}, {"run", "x"}, {"stamp", "--", "-1"}, {"rebind", "--from=a"}, {"rebind", "--from=a", "--to=b", "-l", "=="},
 	} {
 		result := binary.Run(t, os.DevNull, args...).Expect(t, 2)
 		assert.Contains(t, result.Stderr, "--help", args)
@@ -87,11 +88,12 @@ func TestANumberThatRanUnderAnotherNameWasNeverRun(t *testing.T) {
 	s.run(0, "up", "--no-builtin")
 	require.NoError(t, os.Remove(filepath.Join(s.dir, "36")))
 
-	m := s.status().Migrations[1]
+	m := binary.JSON[binary.Status](t, s.Kubeconfig, "status", "-n", s.ns, "--builtin=storage-classes").Migrations[1]
 	assert.Equal(t, "never-run", m.State)
 	assert.Contains(t, m.Detail, "number 36 ran as script-36")
-	s.run(0, "run", "36")
-	assert.Equal(t, "skipped", s.states()[m.Name])
+	s.run(0, "run", "36", "--builtin=storage-classes")
+	assert.Contains(t, s.run(0, "history").Stdout, "36 drop-storage-class-value")
+	assert.Equal(t, "none", s.status().Builtin, "one migration run by hand is no choice of a set")
 }
 
 func TestFiftyRetriesOfAFailingMigration(t *testing.T) {

@@ -35,7 +35,7 @@ func (s *site) expectTrue(want ...string) {
 	s.t.Helper()
 	var got []string
 	conditions := s.resource().Conditions
-	require.Len(s.t, conditions, 4)
+	require.Len(s.t, conditions, 7)
 	for _, c := range conditions {
 		if c.Status == metav1.ConditionTrue {
 			got = append(got, c.Type)
@@ -67,7 +67,7 @@ func TestTheStatusOutlivesTheRun(t *testing.T) {
 	// A failure names the object and the remedy in every place that outlives the pod.
 	s.proxy.Intercept(testbed.Failing("PATCH", "/helmreleases", 403, `User "x" cannot patch resource "helmreleases"`))
 	s.run(1, "up")
-	s.expectTrue("Degraded")
+	s.expectTrue("Degraded", "Stalled")
 	for place, says := range map[string]string{
 		"resource": meta.FindStatusCondition(s.resource().Conditions, "Degraded").Message,
 		"status":   s.run(0, "status").Stdout, "history": s.run(0, "history").Stdout, "event": s.events()["MigrationFailed"],
@@ -78,7 +78,7 @@ func TestTheStatusOutlivesTheRun(t *testing.T) {
 
 	s.proxy.Intercept(nil)
 	s.run(0, "up")
-	s.expectTrue("Available")
+	s.expectTrue("Available", "Ready")
 	status := s.resource()
 	assert.Contains(t, meta.FindStatusCondition(status.Conditions, "Upgradeable").Message, "run again once its control plane is up")
 	assert.Equal(t, "tenant/asleep", status.RelatedObjects[0]["cluster"])
@@ -103,10 +103,10 @@ func TestTheStatusOutlivesTheRun(t *testing.T) {
 	s.script(38, gate)
 	run := s.start("up")
 	run.AwaitLog(t, "at the gate")
-	s.expectTrue("Progressing")
+	s.expectTrue("Progressing", "Reconciling")
 	s.open()
 	run.Wait().Expect(t, 0)
-	s.expectTrue("Available", "Upgradeable")
+	s.expectTrue("Available", "Upgradeable", "Ready")
 
 	table, err := s.Client.Discovery().RESTClient().Get().AbsPath("/apis", statusAPI, "migrationstatuses").
 		SetHeader("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1").DoRaw(t.Context())

@@ -21,7 +21,7 @@ func TestScriptsRunInOneSequenceWithGoMigrations(t *testing.T) {
 	path, err := binary.Path()
 	require.NoError(t, err)
 	s.script(34, `. "$(dirname "$0")/lib/say.sh"; say 34; echo $NAMESPACE $CURRENT_VERSION $TARGET_VERSION > env`)
-	s.script(38, path+` status -o yaml | grep ^version > seen`) // stands in for kubectl: it has only the environment to go by
+	s.script(38, path+` status -o yaml | grep ^version > seen`) // As kubectl, it has only the environment to go by.
 
 	plan := binary.JSON[binary.Report](t, s.Kubeconfig, s.args([]string{"plan"})...)
 	assert.Equal(t, []string{"a plan cannot see inside a script"}, plan.Migrations[0].Changes[0].Warnings)
@@ -130,6 +130,6 @@ func TestScriptsThatAreRefused(t *testing.T) {
 	s.run(0, "up", "--no-builtin")
 	assert.Equal(t, "37", s.version())
 
-	require.NoError(t, os.Chmod(filepath.Join(s.dir, "36"), 0o600))
-	assert.Contains(t, s.run(2, "up", "--no-builtin").Stderr, "chmod +x")
+	require.NoError(t, os.Mkdir(filepath.Join(s.dir, "37"), 0o700))
+	assert.Contains(t, s.run(2, "up").Stderr, "script 37 must be a file")
 }

@@ -1,90 +1,85 @@
 package cli
 
 import (
+	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/cozystack/cozymigrate/internal/console"
 	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/internal/apply"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
-	"github.com/cozystack/cozymigrate/runner/internal/script"
+	"github.com/cozystack/cozymigrate/runner/internal/fleet"
 	"github.com/cozystack/cozymigrate/runner/internal/storageversion"
 )
+
+var errWorkFound = exitWith(exitPending, errors.New("there is work to do, and --exit-code is set"))
 
 // app is the flags of one invocation, and what follows from them.
 type app struct {
 	Program
+	globalFlags *pflag.FlagSet
 
-	kubeconfig, kubeContext string
-	output, logFormat       string
-	timeout                 time.Duration
-	concurrency             int
-	qps                     float32
-	targetFlag, scripts     string
-	noBuiltin               bool
-	strict, dryRun          bool
-	storage                 storageversion.Options
+	connection               connection
+	sequence                 sequenceOptions
+	output, logFormat        string
+	timeout                  time.Duration
+	concurrency              int
+	qps                      float32
+	strict, dryRun, exitCode bool
+	storage                  storageversion.Options
+	tenants                  fleet.Options
+	check                    *engine.Check
 
-	started bool // the command line was accepted
+	stdout  io.Writer
 	console *console.Console
 	log     *slog.Logger
-	steps   []engine.Step
-	target  int
 }
 
 func newApp(p Program) *app {
 	p.Name = cmp.Or(p.Name, "cozymigrate")
 	p.Namespace = cmp.Or(p.Namespace, "cozy-system")
 	p.ConfigMap = cmp.Or(p.ConfigMap, "cozystack-version")
-	return &app{Program: p}
+	if len(p.Migrations) > 0 || p.Files != nil {
+		p.Sets = append([]Set{{Name: engine.DefaultSet, Migrations: p.Migrations, Files: p.Files}}, p.Sets...)
+	}
+	return &app{Program: p, stdout: os.Stdout}
 }
 
-// action makes a command's RunE: it checks the shared flags, starts the clock and the log, and connects.
-func (a *app) action(run func(ctx context.Context, e *engine.Engine, args []string) error) func(*cobra.Command, []string) error {
+// action makes a command's RunE: it checks the shared flags, starts the log and the clock, and connects.
+func (a *app) action(run func(context.Context, *engine.Engine, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		if err := a.start(); err != nil {
+		if err := a.start(cmd); err != nil {
 			return err
 		}
-		cfg, err := a.clientConfig().ClientConfig()
-		if clientcmd.IsEmptyConfig(err) {
-			return fmt.Errorf("no cluster is configured; pass --kubeconfig, set KUBECONFIG, or run in a pod")
-		}
-		if err != nil {
-			return fmt.Errorf("kubeconfig: %w", err)
-		}
-		e, err := engine.New(engine.Settings{
-			Config: cfg, Namespace: a.Namespace, ConfigMap: a.ConfigMap, Steps: a.steps, Target: a.target,
-			Strict: a.strict, DryRun: a.dryRun, Concurrency: a.concurrency, QPS: a.qps, Log: a.log,
-		})
+		e, err := a.connect(cmd)
 		if err != nil {
 			return err
-		}
-		if a.console.Terminal() {
-			e.Env.Progress = a.console.Status
 		}
 		ctx := cmd.Context()
 		if a.timeout > 0 {
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeoutCause(ctx, a.timeout, engine.ErrDeadline)
+			ctx, cancel = context.WithTimeoutCause(ctx, a.timeout, apply.ErrDeadline)
 			defer cancel()
 		}
 		return run(ctx, e, args)
 	}
 }
 
-func (a *app) start() error {
+// start is all that a command with no cluster needs.
+func (a *app) start(cmd *cobra.Command) error {
 	switch {
 	case a.concurrency < 1:
 		return usagef("--concurrency must be 1 or more")
@@ -94,107 +89,80 @@ func (a *app) start() error {
 		return usagef("--namespace %q is not a namespace's name", a.Namespace)
 	case len(validation.IsDNS1123Subdomain(a.ConfigMap)) > 0:
 		return usagef("--configmap %q is not a ConfigMap's name", a.ConfigMap)
+	case a.exitCode && !a.dryRun:
+		return usagef("--exit-code is for a dry run; add --dry-run, or use --strict to fail on pending work")
 	}
+	a.stdout = cmd.OutOrStdout()
 	a.console = console.New(os.Stderr, a.logFormat == "json")
 	a.log = console.Logger(a.console)
 	if a.logFormat == "json" {
 		a.log = slog.New(slog.NewJSONHandler(a.console, nil))
 	}
-	a.started = true
-	return a.sequence()
-}
-
-// sequence works out the steps and the target.
-func (a *app) sequence() (err error) {
-	migrations := a.Migrations
-	if a.noBuiltin {
-		migrations = nil
-	}
-	var scripts []runner.Migration
-	if a.scripts != "" {
-		if scripts, err = script.Load(a.scripts, script.Host{Target: func() int { return a.target }, Kubeconfig: a.scriptKubeconfig}); err != nil {
-			return usageError{err}
-		}
-	}
-	if a.steps, err = engine.Sequence(migrations, scripts); err != nil {
-		return usageError{err}
-	}
-	if a.targetFlag != "" {
-		a.target, err = parseVersion("--target (env TARGET_VERSION)", a.targetFlag)
-		return err
-	}
-	if a.noBuiltin && len(a.steps) == 0 {
-		return usagef("--no-builtin leaves no migration to take the target from; pass --scripts or --target")
-	}
-	a.target = engine.DefaultTarget(a.steps)
 	return nil
 }
 
-func parseVersion(what, s string) (int, error) {
-	version, valid := engine.ParseVersion(s)
-	if !valid {
-		return 0, usagef("%s must be a whole number of zero or more, not %q", what, s)
+func (a *app) connect(cmd *cobra.Command) (*engine.Engine, error) {
+	settings := engine.Settings{
+		Namespace: a.Namespace, ConfigMap: a.ConfigMap, Check: a.check, Tenants: a.tenants,
+		Strict: a.strict, DryRun: a.dryRun, Concurrency: a.concurrency, QPS: a.qps, Log: a.log,
 	}
-	return version, nil
-}
-
-func (a *app) clientConfig() clientcmd.ClientConfig {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = a.kubeconfig
-	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: a.kubeContext})
-}
-
-// scriptKubeconfig holds the runner's context and no other, so that a script cannot land in another cluster.
-func (a *app) scriptKubeconfig() ([]byte, error) {
-	raw, err := a.clientConfig().RawConfig()
-	if err != nil {
+	if cmd.Flags().Lookup(builtinFlag) != nil {
+		if err := a.addSequence(cmd.Flags(), &settings); err != nil {
+			return nil, err
+		}
+	}
+	if a.console.Terminal() {
+		settings.Progress = a.console.Status
+	}
+	if term.IsTerminal(int(os.Stdin.Fd())) {
+		settings.Confirm = confirm
+	}
+	var err error
+	if settings.Config, err = a.connection.config(); err != nil {
 		return nil, err
 	}
-	if raw.CurrentContext = cmp.Or(a.kubeContext, raw.CurrentContext); raw.CurrentContext == "" {
-		return nil, nil // in a pod
+	return engine.New(settings)
+}
+
+// confirm asks at the terminal. Anything but yes means no.
+func confirm(ctx context.Context, question string) bool {
+	fmt.Fprintf(os.Stderr, "%s [y/N] ", question)
+	answers := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // Without an answer, it is no.
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case answer := <-answers:
+		return answer == "y" || answer == "yes"
+	case <-ctx.Done():
+		return false
 	}
-	if err := clientcmdapi.MinifyConfig(&raw); err != nil {
-		return nil, err
+}
+
+// job runs a migration outside the sequence, and prints its result.
+func (a *app) job(ctx context.Context, e *engine.Engine, m runner.Migration) error {
+	result, err := e.Alone(ctx, m)
+	shown := show(a, result, func(s *screen, r apply.Result) { s.results(a.dryRun, r) })
+	return a.outcome(err, shown, engine.HasWork(result))
+}
+
+// report prints what a command did, even if it then failed, and passes its error on.
+func (a *app) report(report *engine.Report, err error) error {
+	if report == nil {
+		return err
 	}
-	return clientcmd.Write(raw)
+	return a.outcome(err, show(a, report, (*screen).report), report.HasWork())
 }
 
-// sequenceFlags are for commands that need to know the migrations.
-func (a *app) sequenceFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&a.targetFlag, "target", os.Getenv("TARGET_VERSION"), "version to reach (env TARGET_VERSION; default: the last migration plus one)")
-	flags.StringVar(&a.scripts, "scripts", "", "folder in which an executable named N is migration N")
-	flags.BoolVar(&a.noBuiltin, "no-builtin", false, "leave out the Go migrations")
-}
-
-// workFlags are for commands that can leave work pending.
-func (a *app) workFlags(flags *pflag.FlagSet) {
-	a.dryRunFlag(flags)
-	flags.BoolVar(&a.strict, "strict", false, "exit 3 if work is pending; up also stops the counter at that migration")
-}
-
-func (a *app) dryRunFlag(flags *pflag.FlagSet) {
-	flags.BoolVar(&a.dryRun, "dry-run", false, "show what would be done, and write nothing")
-}
-
-// choice adds a flag that takes one of some words, by default the first.
-func choice(cmd *cobra.Command, flags *pflag.FlagSet, target *string, name, short, usage string, words ...string) {
-	*target = words[0]
-	flags.VarP(oneOf{target, words}, name, short, usage)
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)) // fails only for an unknown flag
-}
-
-type oneOf struct {
-	target *string
-	words  []string
-}
-
-func (o oneOf) String() string { return *o.target }
-func (o oneOf) Type() string   { return strings.Join(o.words, "|") }
-
-func (o oneOf) Set(word string) error {
-	if !slices.Contains(o.words, word) {
-		return fmt.Errorf("use one of %s", strings.Join(o.words, ", "))
+func (a *app) outcome(ran, shown error, hasWork bool) error {
+	switch {
+	case ran != nil:
+		return ran
+	case shown != nil:
+		return shown
+	case a.exitCode && hasWork:
+		return errWorkFound
 	}
-	*o.target = word
 	return nil
 }

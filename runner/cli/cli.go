@@ -4,20 +4,12 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io"
-	"log/slog"
+	"io/fs"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
-	"k8s.io/klog/v2"
 
-	"github.com/cozystack/cozymigrate/internal/text"
 	"github.com/cozystack/cozymigrate/runner"
-	"github.com/cozystack/cozymigrate/runner/internal/engine"
 )
 
 // Program describes one platform's runner. Empty names default to Cozystack's.
@@ -26,75 +18,70 @@ type Program struct {
 	Name string
 	// Namespace and ConfigMap are where the counter is unless flags say otherwise.
 	Namespace, ConfigMap string
-	Migrations           []runner.Migration
+	// Migrations and Files are the built-in migrations of a platform that has one list of them. They make the set
+	// called "default". Files has YAML migrations at its top, and is usually embedded.
+	Migrations []runner.Migration
+	Files      fs.FS
+	// Sets are lists of built-in migrations for --builtin to choose from. A cluster remembers its choice.
+	// Without Migrations and Files, the first is the default.
+	Sets []Set
 }
 
-const (
-	exitFailed  = 1
-	exitUsage   = 2
-	exitPending = 3
-)
+// Set is a named list of built-in migrations.
+type Set struct {
+	// Name is the word that --builtin takes. Clusters store it, so it must never change.
+	Name       string
+	Migrations []runner.Migration
+	Files      fs.FS
+	// ScriptsStamp makes the set imply --scripts-stamp.
+	ScriptsStamp bool
+	// Guard, if set, is asked before the default set first runs on a cluster where nobody has chosen it.
+	// It gives the reason to refuse that, or "".
+	Guard func(context.Context, *runner.Env) (reason string, err error)
+}
 
-// usageError is a mistake in the command line, which no retry can cure.
-type usageError struct{ error }
+// Main runs the command in os.Args, and exits with the code that Execute returns.
+func Main(p Program) { os.Exit(Execute(Command(p))) }
 
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
-// Main runs the command in os.Args and exits: 0 done, 1 failed, 2 wrong usage, 3 pending under --strict.
-func Main(p Program) {
-	// client-go's own log would repeat errors that are handled, with text that tenants control.
-	klog.SetSlogLogger(slog.New(slog.NewTextHandler(io.Discard, nil)))
-
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+// Command returns the runner's commands. A platform can add its own to them, or put them below its own root.
+func Command(p Program) *cobra.Command {
 	a := newApp(p)
-	cmd, err := a.root().ExecuteContextC(ctx)
-	os.Exit(a.exit(cmd, err))
-}
-
-func (a *app) exit(cmd *cobra.Command, err error) int {
-	if err == nil {
-		return 0
-	}
-	code, message := exitFailed, text.Clean(err.Error(), 3000)
-	if _, usage := errors.AsType[usageError](err); usage || !a.started {
-		code, message = exitUsage, fmt.Sprintf("%s (see `%s --help`)", message, cmd.CommandPath())
-	} else if errors.Is(err, engine.ErrPending) {
-		code = exitPending
-	}
-	if a.started && a.logFormat == "json" {
-		a.log.Error(message)
-	} else {
-		fmt.Fprintln(os.Stderr, "error:", message)
-	}
-	return code
-}
-
-func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   a.Name,
 		Short: "Run a Kubernetes platform's migrations, safely and in order",
 		Long: `Run a Kubernetes platform's migrations, safely and in order.
 
 Kill it at any instant and run it again: nothing is lost or forgotten.
-Exit codes: 0 done, 1 failed, 2 wrong usage, 3 work is pending under --strict.`,
+Exit codes: 0 done, 1 failed, 2 wrong usage, 3 work is pending under --strict or found under --exit-code,
+4 this run took something down and could not bring it back.`,
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.kubeconfig, "kubeconfig", "", "kubeconfig file (default: $KUBECONFIG, ~/.kube/config, then the pod's service account)")
-	flags.StringVar(&a.kubeContext, "context", "", "kubeconfig context")
-	flags.StringVarP(&a.Namespace, "namespace", "n", cmp.Or(os.Getenv("NAMESPACE"), a.Namespace), "namespace of the counter (env NAMESPACE)")
+	flags.StringVar(&a.connection.kubeconfig, "kubeconfig", "",
+		"kubeconfig file (default: $KUBECONFIG, ~/.kube/config, then the pod's service account)")
+	flags.StringVar(&a.connection.context, "context", "", "kubeconfig context")
+	flags.StringVar(&a.connection.server, "server", "", "address of the API server, in place of the kubeconfig's")
+	flags.StringVar(&a.connection.as, "as", "", "user or service account to impersonate")
+	flags.StringVarP(&a.Namespace, "namespace", "n", cmp.Or(os.Getenv("NAMESPACE"), a.Namespace),
+		"namespace of the counter (env NAMESPACE)")
 	flags.StringVar(&a.ConfigMap, "configmap", a.ConfigMap, "name of the counter's ConfigMap")
 	flags.DurationVar(&a.timeout, "timeout", 0, "stop at a safe point after this long (default: no limit)")
 	flags.IntVar(&a.concurrency, "concurrency", 32, "most tenants, objects or writers at work at once")
 	flags.Float32Var(&a.qps, "qps", 0, "most requests a second to each cluster (default: no limit)")
 	choice(root, flags, &a.output, "output", "o", "format of results", "text", "json", "yaml")
 	choice(root, flags, &a.logFormat, "log-format", "", "format of logs", "text", "json")
+	a.globalFlags = flags
 
-	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		a.upCommand(), a.planCommand(), a.statusCommand(), a.historyCommand(), a.runCommand(), a.stampCommand(),
-		a.storageVersionsCommand(), a.rebindCommand(), a.versionCommand(),
+		a.upCommand(),
+		a.planCommand(),
+		a.statusCommand(),
+		a.historyCommand(),
+		a.runCommand(),
+		a.stampCommand(),
+		a.storageVersionsCommand(),
+		a.rebindCommand(),
+		a.versionCommand(),
 	)
 	return root
 }

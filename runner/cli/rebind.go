@@ -40,12 +40,12 @@ func (a *app) rebindCommand() *cobra.Command {
 			}
 			opts.Target = func(context.Context, *corev1.PersistentVolume) (string, error) { return to, nil }
 			run := func(ctx context.Context) error {
-				return a.result(e.Alone(ctx, "rebind", opts.Plan))
+				return a.job(ctx, e, runner.Migration{Name: "rebind", Plan: opts.Plan})
 			}
 			if a.dryRun {
 				return run(ctx)
 			}
-			return rebind.Lock(e.Books, a.log).Hold(ctx, run)
+			return rebind.Lock(e.Unlimited, a.log).Hold(ctx, run)
 		}),
 	}
 	flags := cmd.Flags()

@@ -1,45 +1,40 @@
 package cli
 
 import (
-	"bytes"
-	"encoding/json"
+	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"unicode/utf8"
-
-	"sigs.k8s.io/yaml"
 
 	"github.com/cozystack/cozymigrate/internal/console"
 	"github.com/cozystack/cozymigrate/internal/text"
-	"github.com/cozystack/cozymigrate/runner/internal/engine"
+	"github.com/cozystack/cozymigrate/runner/internal/apply"
+	"github.com/cozystack/cozymigrate/runner/internal/history"
+	"github.com/cozystack/cozymigrate/runner/internal/status"
 )
 
-// show prints a result to stdout in the chosen format; draw makes the one for people.
-func show[T any](a *app, result T, draw func(*screen, T)) (err error) {
-	s := &screen{colour: console.IsTerminal(os.Stdout) && os.Getenv("NO_COLOR") == ""}
-	switch a.output {
-	case "json":
-		encoder := json.NewEncoder(s)
-		encoder.SetIndent("", "  ")
-		err = encoder.Encode(result)
-	case "yaml":
-		var data []byte
-		data, err = yaml.Marshal(result)
-		s.Write(data)
-	default:
+// show prints a result in the chosen format; draw makes the one for people.
+func show[T any](a *app, result T, draw func(*screen, T)) error {
+	file, isFile := a.stdout.(*os.File)
+	s := &screen{Writer: bufio.NewWriter(a.stdout), colour: isFile && console.IsTerminal(file) && os.Getenv("NO_COLOR") == ""}
+	if format, found := formats[a.output]; !found {
 		draw(s, result)
+	} else if err := format.encode(s, result); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = s.WriteTo(os.Stdout)
+	if err := s.Flush(); !errors.Is(err, syscall.EPIPE) { // A reader such as head has seen all that it wants.
+		return err
 	}
-	return err
+	return nil
 }
 
-// screen is text for a person.
+// screen is text for a person. The error of any write comes out of Flush.
 type screen struct {
-	bytes.Buffer
-	colour bool
+	*bufio.Writer
+	colour, begun bool
 }
 
 // style is an ANSI SGR code.
@@ -52,11 +47,13 @@ const (
 	red    style = "31"
 	green  style = "32"
 	yellow style = "33"
+	cyan   style = "36"
 )
 
-var outcomeStyles = map[engine.Outcome]style{
-	engine.Done: green, engine.Planned: green, engine.Running: bold,
-	engine.Pending: yellow, engine.NeverRun: yellow, engine.Failed: red, engine.Interrupted: red,
+var outcomeStyles = map[apply.Outcome]style{
+	apply.Done: green, apply.Planned: green, history.Running: bold,
+	apply.Pending: yellow, status.NeverRun: yellow, status.Changed: yellow,
+	apply.Failed: red, apply.Interrupted: red,
 }
 
 // paint is the only way that control characters get on the screen.
@@ -69,13 +66,18 @@ func (s *screen) paint(style style, words string) string {
 }
 
 func (s *screen) line(style style, format string, args ...any) {
-	s.WriteString(s.paint(style, fmt.Sprintf(format, args...)) + "\n")
+	s.put(s.paint(style, fmt.Sprintf(format, args...)))
+}
+
+func (s *screen) put(line string) {
+	s.begun = true
+	fmt.Fprintln(s, line)
 }
 
 // section starts a paragraph.
 func (s *screen) section(format string, args ...any) {
-	if s.Len() > 0 {
-		s.WriteByte('\n')
+	if s.begun {
+		s.put("")
 	}
 	s.line(bold, format, args...)
 }
@@ -91,9 +93,9 @@ func (s *screen) table(rows [][]string) {
 	for _, row := range rows {
 		var line strings.Builder
 		for i, cell := range row {
-			line.WriteString(s.paint(outcomeStyles[engine.Outcome(cell)], cell))
+			line.WriteString(s.paint(outcomeStyles[apply.Outcome(cell)], cell))
 			line.WriteString(strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)+2))
 		}
-		s.WriteString(strings.TrimRight(line.String(), " ") + "\n")
+		s.put(strings.TrimRight(line.String(), " "))
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
 )
 
@@ -42,7 +43,7 @@ Named resources are rewritten from the start, whatever their state.`,
 				return newWatcher(e, a.storage).serve(ctx, listen)
 			}
 			a.storage.Resources, a.storage.GroupsMustExist = resources, a.strict
-			return a.result(e.Alone(ctx, storageVersions, a.storage.Plan))
+			return a.job(ctx, e, runner.Migration{Name: storageVersions, Plan: a.storage.Plan})
 		}),
 	}
 	flags := cmd.Flags()

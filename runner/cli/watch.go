@@ -15,6 +15,8 @@ import (
 
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/internal/lock"
+	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/internal/apply"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
 	"github.com/cozystack/cozymigrate/runner/internal/storageversion"
 )
@@ -49,7 +51,7 @@ func newWatcher(e *engine.Engine, options storageversion.Options) *watcher {
 		objects.WithLabelValues(resource, "refused").Add(float64(refused))
 	}
 	return &watcher{
-		engine: e, options: options, lock: lock.New(e.Books, e.Namespace, watchLease, e.Log), registry: registry,
+		engine: e, options: options, lock: lock.New(e.Unlimited, e.Namespace, watchLease, e.Log), registry: registry,
 		runs:        metrics.NewCounterVec(prometheus.CounterOpts{Name: "runs_total", Help: "Runs by outcome."}, []string{"outcome"}),
 		leader:      metrics.NewGauge(prometheus.GaugeOpts{Name: "leader", Help: "1 while this process is the leader."}),
 		pending:     metrics.NewGauge(prometheus.GaugeOpts{Name: "pending", Help: "Resources and APIs that the last run left pending."}),
@@ -124,16 +126,16 @@ func (w *watcher) lead(ctx context.Context) error {
 
 // run tells whether it left nothing to do.
 func (w *watcher) run(ctx context.Context) bool {
-	result, err := w.engine.Alone(ctx, storageVersions, w.options.Plan)
+	result, err := w.engine.Alone(ctx, runner.Migration{Name: storageVersions, Plan: w.options.Plan})
 	if ctx.Err() != nil {
 		return false
 	}
 	w.runs.WithLabelValues(string(result.Outcome)).Inc()
 	for _, item := range result.Changes {
 		switch item.Outcome {
-		case engine.Pending:
+		case apply.Pending:
 			w.engine.Log.Warn("pending: " + item.Problem())
-		case engine.Skipped:
+		case apply.Skipped:
 			w.engine.Log.Info("skipped " + item.Where() + ": " + item.Action)
 		}
 	}

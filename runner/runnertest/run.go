@@ -3,11 +3,13 @@ package runnertest
 import (
 	"context"
 	"log/slog"
+	"slices"
 
 	"github.com/spf13/pflag"
 
 	"github.com/cozystack/cozymigrate/internal/testbed"
 	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/internal/apply"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
 )
 
@@ -63,13 +65,14 @@ func (c *Cluster) prepare(s sequence, flags []string) engine.Settings {
 		}
 	}
 	testbed.Must(c.t, set.Parse(flags))
-	steps, err := engine.Sequence(s.migrations, nil)
-	testbed.Must(c.t, err)
+	catalog := engine.Catalog{Sets: []engine.Set{{Migrations: s.migrations}}}
+	testbed.Must(c.t, catalog.Validate(""))
+	first := slices.MinFunc(s.migrations, func(a, b runner.Migration) int { return a.From - b.From })
 	c.site.bed.Applyf(c.t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: %s}, data: {version: "%d"}}`,
-		counter, namespace, steps[0].From)
+		counter, namespace, first.From)
 	return engine.Settings{
-		Config: c.site.proxy.Config, Namespace: namespace, ConfigMap: counter, Steps: steps,
-		Target: engine.DefaultTarget(steps), Concurrency: 32, Log: slog.New(slog.DiscardHandler),
+		Config: c.site.proxy.Config, Namespace: namespace, ConfigMap: counter, Catalog: catalog,
+		Concurrency: 32, Log: slog.New(slog.DiscardHandler),
 	}
 }
 
@@ -80,15 +83,15 @@ func (c *Cluster) up(ctx context.Context, settings engine.Settings, dryRun bool)
 	testbed.Must(c.t, err)
 
 	var report *engine.Report
-	if report, result.Err = e.Up(ctx, nil); report == nil {
+	if report, result.Err = e.Up(ctx); report == nil {
 		return result
 	}
 	for _, m := range report.Migrations {
 		for _, item := range m.Changes {
 			switch item.Outcome {
-			case engine.Pending:
+			case apply.Pending:
 				result.Pending = append(result.Pending, item.Problem())
-			case engine.Planned, engine.Done:
+			case apply.Planned, apply.Done:
 				result.Changes = append(result.Changes, item.Where()+": "+item.Action)
 			}
 		}

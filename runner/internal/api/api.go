@@ -10,7 +10,9 @@ import (
 )
 
 // Resource is where MigrationStatus objects are served.
-var Resource = schema.GroupVersionResource{Group: "cozymigrate.cozystack.io", Version: "v1alpha1", Resource: "migrationstatuses"}
+var Resource = schema.GroupVersionResource{
+	Group: "cozymigrate.cozystack.io", Version: "v1alpha1", Resource: "migrationstatuses",
+}
 
 // MigrationStatus says where the counter of the same name stands. The runner writes it and never acts on it.
 //
@@ -34,7 +36,7 @@ type MigrationStatus struct {
 
 // State is what the latest run left.
 type State struct {
-	// Conditions are Available, Progressing, Degraded and Upgradeable.
+	// Conditions are Available, Progressing, Degraded and Upgradeable, and for kstatus Ready, Reconciling and Stalled.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
@@ -44,6 +46,13 @@ type State struct {
 	Versions []Version `json:"versions,omitempty"`
 	// Pending counts all pending work, listed or not.
 	Pending int `json:"pending"`
+	// PendingSince is since when work has been pending without a break.
+	PendingSince *metav1.Time `json:"pendingSince,omitempty"`
+	// Urgent counts the pending items that say that something is down.
+	// +optional
+	Urgent int `json:"urgent"`
+	// Deadline is set while a run is under way, which keeps moving it on. Once it has passed, the runner has died.
+	Deadline *metav1.Time `json:"deadline,omitempty"`
 	// RelatedObjects are some of the objects that need attention.
 	// +kubebuilder:validation:MaxItems=50
 	RelatedObjects []RelatedObject `json:"relatedObjects,omitempty"`
@@ -62,6 +71,8 @@ type RelatedObject struct {
 	Kind      string `json:"kind,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name,omitempty"`
-	Reason    string `json:"reason"`
-	Remedy    string `json:"remedy"`
+	// Code names the kind of reason why work is pending.
+	Code   string `json:"code,omitempty"`
+	Reason string `json:"reason"`
+	Remedy string `json:"remedy"`
 }

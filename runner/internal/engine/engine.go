@@ -1,13 +1,11 @@
-// Package engine runs migrations: it keeps the counter, the lock and the history, and knows no particular migration.
+// Package engine runs a sequence of migrations: it keeps the counter, the lock and the history, and knows no
+// particular migration. Package apply carries out each one.
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"k8s.io/client-go/dynamic"
@@ -17,85 +15,59 @@ import (
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/internal/lock"
 	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/internal/apply"
+	"github.com/cozystack/cozymigrate/runner/internal/fleet"
+	"github.com/cozystack/cozymigrate/runner/internal/history"
+	"github.com/cozystack/cozymigrate/runner/internal/preview"
+	"github.com/cozystack/cozymigrate/runner/internal/status"
 )
 
 var (
-	// ErrDeadline is the cause to give a context whose time is up. Any other cause is an interruption.
-	ErrDeadline = errors.New("the deadline came (--timeout)")
 	// ErrPending ends a strict run that has pending work.
 	ErrPending = errors.New("work is pending, and --strict is set")
+	// ErrLeftDown ends a run that took something down and could not bring it back.
+	ErrLeftDown = errors.New("this run took something down and could not bring it back")
 )
 
-// Step is a migration in the sequence.
-type Step struct {
-	runner.Migration
-	// Script says that the step may write the counter itself.
-	Script bool
-}
+// UsageError is a mistake in the command line or in the migrations, which no retry can cure.
+type UsageError struct{ Err error }
 
-// unnumbered is the From of a step outside the sequence.
-const unnumbered = -1
+func (e UsageError) Error() string { return e.Err.Error() }
 
-// Sequence orders Go migrations and scripts as one list. Only scripts may fill a gap between Go migrations.
-func Sequence(migrations, scripts []runner.Migration) ([]Step, error) {
-	var steps []Step
-	for i, m := range slices.Concat(migrations, scripts) {
-		if m.From < 0 || m.Name == "" || m.Plan == nil {
-			return nil, fmt.Errorf("%s needs a Name, a Plan and a From of zero or more", Label(m.From, m.Name))
-		}
-		step := Step{m, i >= len(migrations)}
-		if other, taken := find(steps, m.From); taken {
-			remedy := "renumber one"
-			if step.Script {
-				remedy = "remove the script, or turn the Go migrations off with --no-builtin"
-			}
-			return nil, fmt.Errorf("migration %d is both %s and %s; %s", m.From, other.Name, m.Name, remedy)
-		}
-		steps = append(steps, step)
-	}
-	slices.SortFunc(steps, func(a, b Step) int { return cmp.Compare(a.From, b.From) })
-	builtin := func(s Step) bool { return !s.Script }
-	for i := 1; i < len(steps); i++ {
-		if missing := steps[i-1].From + 1; steps[i].From != missing && slices.ContainsFunc(steps[:i], builtin) && slices.ContainsFunc(steps[i:], builtin) {
-			return nil, fmt.Errorf("the list of migrations has a gap at %d; add that migration, or a script for it with --scripts", missing)
-		}
-	}
-	return steps, nil
-}
+func (e UsageError) Unwrap() error { return e.Err }
 
-// DefaultTarget is the version after the last step.
-func DefaultTarget(steps []Step) int {
-	if len(steps) == 0 {
-		return 0
-	}
-	return steps[len(steps)-1].From + 1
-}
+const requestTimeout = time.Minute
 
-func find(steps []Step, from int) (Step, bool) {
-	if i := slices.IndexFunc(steps, func(s Step) bool { return s.From == from }); i >= 0 {
-		return steps[i], true
-	}
-	return Step{}, false
-}
-
-// Label names a migration for people.
-func Label(from int, name string) string {
-	if from == unnumbered {
-		return name
-	}
-	return fmt.Sprintf("migration %d (%s)", from, name)
-}
-
-// Settings say where the counter is and how to run.
+// Settings say where the counter is, which migrations there are, and how to run them.
 type Settings struct {
 	Config               *rest.Config
 	Namespace, ConfigMap string
-	Steps                []Step
-	Target               int
-	Strict, DryRun       bool
-	Concurrency          int
-	QPS                  float32
-	Log                  *slog.Logger
+	Catalog
+	Choice Choice
+	// Check, if set, is what `up` does last, whatever the counter says.
+	Check *Check
+
+	// MigrateIfMissing starts at the first migration where there is neither a counter nor a history.
+	// Without it, that is a fresh install.
+	MigrateIfMissing bool
+	// CounterLabels go on a counter that the engine creates.
+	CounterLabels map[string]string
+
+	Strict, DryRun bool
+	Concurrency    int
+	QPS            float32
+	Tenants        fleet.Options
+	Log            *slog.Logger
+	Progress       func(line string)
+	// Confirm asks a person a question. It is nil if there is nobody to ask.
+	Confirm func(ctx context.Context, question string) bool
+}
+
+// Check is a job that is due in every run.
+type Check struct {
+	runner.Migration
+	// Twin tells a numbered migration that does the same work. The check then runs in its place, under its number.
+	Twin func(runner.Migration) bool
 }
 
 // Engine works on one counter.
@@ -103,29 +75,57 @@ type Engine struct {
 	Settings
 	// Env is what migrations get.
 	Env *runner.Env
-	// Books is a client that --qps does not limit, so that the lock and the records never queue behind the work.
-	Books kubernetes.Interface
+	// Unlimited is a client that --qps does not limit, so that locks and records never queue behind the work.
+	Unlimited kubernetes.Interface
 
-	dynamicBooks dynamic.Interface
-	lock         *lock.Lock
+	picture    *preview.Picture // nil unless this is a dry run
+	configMaps history.ConfigMaps
+	lock       locker
+	publisher  publisher
 }
+
+// locker and publisher are, with history.ConfigMaps, all that the engine itself needs of a cluster.
+type (
+	locker interface {
+		Hold(ctx context.Context, work func(context.Context) error) error
+		Confirm(context.Context) error
+		Holder(context.Context) (holder string, expired bool, err error)
+		Identity() string
+	}
+	publisher interface {
+		Announce(context.Context, status.Event)
+		Publish(ctx context.Context, s *status.Status, running string)
+	}
+)
 
 // New makes an engine. It sends no request.
 func New(s Settings) (*Engine, error) {
-	const requestTimeout = time.Minute
-	e := &Engine{Settings: s, Env: &runner.Env{
+	env := &runner.Env{
 		Config:    kube.Configure(s.Config, kube.Limits{QPS: s.QPS, Timeout: requestTimeout}),
-		Namespace: s.Namespace, Concurrency: s.Concurrency, QPS: s.QPS, Log: s.Log,
-	}}
+		Namespace: s.Namespace, Concurrency: s.Concurrency, QPS: s.QPS,
+		Log: s.Log, Progress: s.Progress, DryRun: s.DryRun,
+	}
+	var picture *preview.Picture
+	if s.DryRun {
+		picture = &preview.Picture{}
+		env.Config = picture.Wrap(env.Config, "")
+	}
 	var err error
-	if e.Env.Client, e.Env.Dynamic, err = clients(e.Env.Config); err != nil {
+	if env.Client, env.Dynamic, err = clients(env.Config); err != nil {
 		return nil, err
 	}
-	if e.Books, e.dynamicBooks, err = clients(kube.Configure(s.Config, kube.Limits{Timeout: requestTimeout})); err != nil {
+	typed, untyped, err := clients(kube.Configure(s.Config, kube.Limits{Timeout: requestTimeout}))
+	if err != nil {
 		return nil, err
 	}
-	e.lock = lock.New(e.Books, s.Namespace, s.ConfigMap+"-lock", s.Log)
-	return e, nil
+	return &Engine{
+		Settings: s, Env: env, Unlimited: typed, picture: picture,
+		configMaps: typed.CoreV1().ConfigMaps(s.Namespace),
+		lock:       lock.New(typed, s.Namespace, s.ConfigMap+"-lock", s.Log),
+		publisher: status.Publisher{
+			Client: typed, Dynamic: untyped, Namespace: s.Namespace, Name: s.ConfigMap, Log: s.Log,
+		},
+	}, nil
 }
 
 func clients(cfg *rest.Config) (kubernetes.Interface, dynamic.Interface, error) {
@@ -137,15 +137,59 @@ func clients(cfg *rest.Config) (kubernetes.Interface, dynamic.Interface, error) 
 	return typed, untyped, err
 }
 
-// Alone runs a job that has nothing to do with the counter: no lock, no history.
-func (e *Engine) Alone(ctx context.Context, name string, plan func(context.Context, *runner.Env) ([]runner.Change, error)) (Result, error) {
-	result, err := e.execute(ctx, Step{Migration: runner.Migration{From: unnumbered, Name: name, Plan: plan, Deferrable: true}}, nil)
-	return result, cmp.Or(err, e.strictly(result))
+// Alone runs a job that has nothing to do with the counter, with no lock and no history.
+func (e *Engine) Alone(ctx context.Context, m runner.Migration) (apply.Result, error) {
+	m.From, m.Deferrable = apply.Unnumbered, true
+	result, err := execute(ctx, apply.Job{Migration: m, Env: e.Env, Picture: e.picture}, e.Tenants)
+	return result, e.verdict(err, result)
 }
 
-func (e *Engine) strictly(results ...Result) error {
-	if e.Strict && slices.ContainsFunc(results, func(r Result) bool { return r.Counts.Pending > 0 }) {
-		return ErrPending
+// execute carries out a job in this cluster, or in each tenant.
+func execute(ctx context.Context, job apply.Job, tenants fleet.Options) (apply.Result, error) {
+	if job.Env.DryRun {
+		ctx = kube.Preview(ctx)
+	}
+	if job.Migration.InTenants {
+		return fleet.Run(ctx, job, tenants)
+	}
+	return apply.Run(ctx, job)
+}
+
+// verdict is the error that ends a run: something left down counts most, then a failure, then pending work.
+func (e *Engine) verdict(failure error, results ...apply.Result) error {
+	for _, result := range results {
+		for _, item := range result.Changes {
+			if item.Code == runner.CodeLeftDown && !e.DryRun {
+				return errors.Join(leftDown{item}, failure)
+			}
+		}
+	}
+	if failure != nil {
+		return failure
+	}
+	for _, result := range results {
+		if e.stopsAt(result) {
+			return ErrPending
+		}
 	}
 	return nil
 }
+
+// stopsAt tells whether a result has pending work that a strict run does not pass.
+func (e *Engine) stopsAt(result apply.Result) bool { return e.Strict && outstanding(result.Pending()) }
+
+// outstanding tells whether some of the pending items are of a kind that can fail a run.
+func outstanding(items []apply.Item) bool {
+	for _, item := range items {
+		if !item.Code.Tolerated() {
+			return true
+		}
+	}
+	return false
+}
+
+type leftDown struct{ item apply.Item }
+
+func (e leftDown) Error() string { return ErrLeftDown.Error() + ": " + e.item.Problem() }
+
+func (leftDown) Unwrap() error { return ErrLeftDown }

@@ -3,77 +3,23 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/cozystack/cozymigrate/runner/internal/apply"
+	"github.com/cozystack/cozymigrate/runner/internal/history"
+	"github.com/cozystack/cozymigrate/runner/internal/status"
 )
 
-// Status is where a platform stands.
-type Status struct {
-	// Installed is false if there is no counter; Version is then zero.
-	Installed    bool              `json:"installed"`
-	Version      int               `json:"version"`
-	Target       int               `json:"target"`
-	LockHolder   string            `json:"lockHolder,omitempty"`
-	PendingCount int               `json:"pendingCount"`
-	Migrations   []MigrationStatus `json:"migrations"`
-	// Obstacle is why `up` would refuse to start.
-	Obstacle string `json:"obstacle,omitempty"`
-}
-
-// MigrationStatus is the state of a migration that this build has, or of one that another build left unfinished.
-type MigrationStatus struct {
-	Record
-	Detail string `json:"detail,omitempty"`
-}
+// maxListed bounds one migration's pending list in a status, besides its urgent items.
+const maxListed = 1000
 
 // History is the past runs, oldest first, and the changes noted before they were applied.
 type History struct {
-	Runs         []Run  `json:"runs"`
-	Notes        []Note `json:"notes"`
-	NotesDropped int    `json:"notesDropped,omitempty"`
-}
-
-// Note is a Recorded change of one migration.
-type Note struct {
-	From int `json:"from"`
-	Item
-}
-
-// observe reads without the lock. What the ledger calls running counts only while its runner holds the lock.
-func (e *Engine) observe(ctx context.Context) (s *session, holder string, err error) {
-	// The lock is read on both sides of the ledger, or a run that starts or ends just then would look killed.
-	before, _, err := e.lock.Holder(ctx)
-	if err != nil {
-		return nil, "", err
-	}
-	if s, err = e.open(ctx); err != nil {
-		return nil, "", err
-	}
-	holder, expired, err := e.lock.Holder(ctx)
-	if expired {
-		before, holder = "", ""
-	}
-	if !slices.ContainsFunc(s.ledger.Runs, func(r Run) bool { return r.Outcome == Running && (r.Holder == holder || r.Holder == before) }) {
-		s.ledger.markInterrupted()
-	}
-	return s, holder, err
-}
-
-// Status never waits for the lock.
-func (e *Engine) Status(ctx context.Context) (*Status, error) {
-	s, holder, err := e.observe(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if s.counter.invalid != nil {
-		return nil, s.counter.invalid
-	}
-	status := s.status()
-	status.LockHolder = holder
-	if _, err := s.agenda(nil); err != nil {
-		status.Obstacle = err.Error()
-	}
-	return status, nil
+	Runs         []history.Run  `json:"runs"`
+	Notes        []history.Note `json:"notes"`
+	NotesDropped int            `json:"notesDropped,omitempty"`
 }
 
 // History never waits for the lock.
@@ -82,57 +28,151 @@ func (e *Engine) History(ctx context.Context) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
-	history := &History{Runs: append([]Run{}, s.ledger.Runs...), Notes: []Note{}}
-	for _, r := range s.ledger.Migrations {
-		history.NotesDropped += r.NotesDropped
-		for _, item := range r.Notes {
-			history.Notes = append(history.Notes, Note{r.From, item})
-		}
-	}
-	return history, nil
+	h := &History{Runs: append([]history.Run{}, s.history.Runs...)}
+	h.Notes, h.NotesDropped, err = s.history.Notes()
+	return h, err
 }
 
-func (s *session) status() *Status {
-	status := &Status{Installed: s.counter.object != nil, Version: s.counter.version, Target: s.Target, Migrations: []MigrationStatus{}}
-	for _, step := range s.Steps {
-		status.Migrations = append(status.Migrations, s.stepStatus(step))
+// Status never waits for the lock.
+func (e *Engine) Status(ctx context.Context) (*status.Status, error) {
+	s, holder, err := e.observe(ctx)
+	if err != nil {
+		return nil, err
 	}
-	for _, r := range s.ledger.Migrations {
-		if step, _ := find(s.Steps, r.From); step.Name != r.Name && r.unfinished() {
-			status.Migrations = append(status.Migrations, MigrationStatus{*r, "not in this build's list"})
+	if s.counter.invalid != nil {
+		return nil, s.counter.invalid
+	}
+	_, s.refusal = s.agenda(ctx)
+	if _, isUsage := errors.AsType[UsageError](s.refusal); isUsage {
+		return nil, s.refusal
+	}
+	if holder == "" {
+		var expired bool
+		if holder, expired, err = e.lock.Holder(ctx); err != nil {
+			return nil, err
+		} else if expired {
+			holder = ""
 		}
 	}
-	slices.SortStableFunc(status.Migrations, func(a, b MigrationStatus) int { return cmp.Compare(a.From, b.From) })
-	for i := range status.Migrations {
-		m := &status.Migrations[i]
-		m.Notes, m.NotesDropped = nil, 0 // they belong to the history
-		status.PendingCount += m.PendingCount
-	}
-	return status
+	current := s.status()
+	current.LockHolder = holder
+	return current, nil
 }
 
-func (s *session) stepStatus(step Step) MigrationStatus {
-	m := MigrationStatus{Record: Record{From: step.From, Name: step.Name, State: NeverRun}}
-	record := s.ledger.lookup(step.From, step.Name)
-	switch {
-	case record.unfinished():
-		m.Record = *record
-	case s.counter.object == nil:
-		m.State = NotNeeded
-	case step.From >= s.counter.version:
-		m.State = Due
-	case record != nil:
-		m.Record = *record
-	case step.From < s.ledger.InstalledAt:
-		m.State, m.Detail = NotNeeded, fmt.Sprintf("installed at version %d", s.ledger.InstalledAt)
-	default:
-		m.Detail = "the counter passed it without a record"
-		for _, other := range s.ledger.Migrations {
-			if other.From == step.From {
-				m.Detail = fmt.Sprintf("number %d ran as %s", step.From, other.Name)
+func (s *session) status() *status.Status {
+	current := &status.Status{
+		Installed: !s.counter.missing(), Unreadable: s.counter.invalid != nil, Version: s.counter.version,
+		Target: s.target, Builtin: s.set.Name, Migrations: []status.Migration{},
+	}
+	if s.refusal != nil {
+		current.Obstacle = s.refusal.Error()
+	}
+	for _, step := range s.steps {
+		current.Migrations = append(current.Migrations, s.stepStatus(step))
+	}
+	for _, r := range s.history.Records {
+		if _, inSequence := s.stepOf(r.ID); !inSequence && r.Unfinished() {
+			m := status.Migration{Record: *r, Abandoned: s.abandoned(r)}
+			if r.From >= 0 {
+				m.Detail = "not in this build's list"
 			}
+			current.Migrations = append(current.Migrations, m)
 		}
-		m.Detail += fmt.Sprintf("; `run %d` runs it", step.From)
+	}
+	slices.SortStableFunc(current.Migrations, func(a, b status.Migration) int { return cmp.Compare(a.From, b.From) })
+	for i := range current.Migrations {
+		m := &current.Migrations[i]
+		urgent := len(m.Urgent())
+		m.Pending = m.Pending[:min(len(m.Pending), urgent+maxListed)]
+		if current.UrgentCount += urgent; !m.Abandoned {
+			current.PendingCount += m.PendingCount
+		}
+	}
+	return current
+}
+
+// version is the counter's, or the last that the history knows if the counter is gone.
+func (s *session) version() (version int, known bool) {
+	if s.counter.valid() {
+		return s.counter.version, true
+	}
+	return s.history.LastVersion()
+}
+
+// abandoned tells that an unfinished migration no longer matters: the release was reverted to a target below it, or
+// the counter has been taken past it by other means. What it left down or passed as pending always matters.
+func (s *session) abandoned(r *history.Record) bool {
+	version, _ := s.version()
+	switch {
+	case r.From < 0 || len(r.Urgent()) > 0 || r.State == history.Running:
+		return false
+	case r.From >= version:
+		return r.From >= s.target
+	case r.PendingCount > 0:
+		return false
+	}
+	step, inSequence := s.stepOf(r.ID)
+	return r.From >= s.target || !inSequence || !s.retriable(step) && s.history.LastRun(r.ID).Command != history.CommandRun
+}
+
+func (s *session) stepStatus(step step) status.Migration {
+	m := status.Migration{Record: history.Record{ID: step.id()}}
+	record := s.recordOf(step)
+	version, known := s.version()
+	switch {
+	case record.Unfinished():
+		return s.unfinishedStatus(step, record)
+	case !known && !s.MigrateIfMissing:
+		m.State = status.NotNeeded
+	case step.From >= version:
+		m.State = status.Due
+	case record == nil:
+		m.State, m.Detail = s.unrecordedState(step, version)
+	case record.ID != step.id():
+		m.State, m.Detail = record.State, "ran as "+record.Name
+	case record.Checksum != "" && step.Checksum != "" && record.Checksum != step.Checksum:
+		m.State, m.Detail = status.Changed, "its file has changed since it ran"
+	default:
+		m.Record = *record
 	}
 	return m
+}
+
+func (s *session) unfinishedStatus(step step, record *history.Record) status.Migration {
+	m := status.Migration{Record: *record, Abandoned: s.abandoned(record)}
+	version, _ := s.version()
+	switch {
+	case m.Abandoned && step.From >= s.target:
+		m.Detail = "beyond the target"
+	case m.Abandoned:
+		m.State, m.Failure = status.RanElsewhere, nil
+		m.Detail = "it did not finish here, and another runner has taken the counter past it"
+	case step.From < version && record.Broken() && !s.retriable(step):
+		m.Detail = fmt.Sprintf("`up` does not retry it: finish it with `run %d`, or give up on it with `stamp %d`",
+			step.From, version)
+	case record.ID != step.id():
+		m.Detail = "ran as " + record.Name
+	}
+	return m
+}
+
+// unrecordedState explains a migration that is below the counter and not in the history. It advises running it only
+// where the history shows that it was left out: to repeat an old script can do great harm.
+func (s *session) unrecordedState(step step, version int) (state apply.Outcome, detail string) {
+	advice := fmt.Sprintf("if this cluster needs it, `run %d` with the same flags runs it", step.From)
+	if step.From < s.history.InstalledAt {
+		return status.NotNeeded, fmt.Sprintf("installed at version %d", s.history.InstalledAt)
+	}
+	for _, other := range s.history.Records {
+		if other.From == step.From && !other.Broken() {
+			return status.NeverRun, fmt.Sprintf("number %d ran as %s; %s", step.From, other.Name, advice)
+		}
+	}
+	if s.history.StampedPast(step.From) {
+		return status.NeverRun, "`stamp` passed it; " + advice
+	}
+	if began := s.history.Began(version); step.From < began {
+		return status.RanEarlier, fmt.Sprintf("ran before the history began at version %d", began)
+	}
+	return status.RanElsewhere, "another runner took the counter past it"
 }

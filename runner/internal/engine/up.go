@@ -1,153 +1,189 @@
 package engine
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"slices"
+	"time"
 
-	"github.com/cozystack/cozymigrate/internal/kube"
-	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/internal/apply"
+	"github.com/cozystack/cozymigrate/runner/internal/history"
 )
 
-// Up migrates to the target and retries pending work. check, if set, runs last whatever the counter says; if it has
-// the name of a numbered migration, it takes that one's place. The report is nil if nothing could be begun.
-func (e *Engine) Up(ctx context.Context, check *runner.Migration) (*Report, error) {
-	// A look without the lock, so that a refusal writes nothing and an idle run costs next to nothing.
-	s, err := e.open(ctx)
+// Up brings back what earlier runs took down, migrates to the target, and retries pending work.
+// The report is nil if nothing could be begun.
+func (e *Engine) Up(ctx context.Context) (*Report, error) {
+	// A look without the lock comes first, so that a refusal or an idle run writes nothing but its status.
+	s, _, err := e.observe(ctx)
 	if err != nil {
 		return nil, err
 	}
-	agenda, err := s.agenda(check)
-	if err != nil {
-		return nil, err
+	if e.DryRun {
+		return s.up(ctx)
 	}
-	if s.counter.object != nil && s.ledger.Pin == nil && s.idle(ctx, agenda, check) {
-		if s.counter.version == s.Target && !s.DryRun && !slices.ContainsFunc(s.ledger.Migrations, (*Record).unfinished) {
-			s.publish(ctx, false)
+	if len(s.recoveries()) == 0 {
+		a, err := s.agenda(ctx)
+		if err != nil {
+			s.refuse(ctx, err)
+			s.publishUnlocked(ctx)
+			return nil, err
 		}
-		return s.conclude(s.newReport())
+		if s.idle(ctx, a) {
+			s.publishUnlocked(ctx)
+			return s.conclude(s.newReport(), nil)
+		}
 	}
 
 	var report *Report
 	err = e.locked(ctx, func(ctx context.Context, s *session) (err error) {
-		report, err = s.up(ctx, check)
+		report, err = s.up(ctx)
 		return err
 	})
 	return report, err
 }
 
-// agenda lists what a run has to do: unfinished work, then new migrations, then the check.
-func (s *session) agenda(check *runner.Migration) ([]Step, error) {
-	version := s.counter.version
-	if s.counter.object == nil || s.counter.invalid != nil || version > s.Target {
-		return nil, s.counter.invalid
-	}
-	var agenda []Step
-	for _, step := range s.Steps {
-		if step.From < version && step.Deferrable && s.ledger.lookup(step.From, step.Name).unfinished() {
-			agenda = append(agenda, step)
-		}
-	}
-	for from := version; from < s.Target; from++ {
-		step, found := find(s.Steps, from)
-		if !found {
-			return nil, fmt.Errorf("%s is at %d and the target is %d, but there is no migration %d; "+
-				"upgrade through a release that has it, supply it with --scripts, or lower --target", s.counterName(), version, s.Target, from)
-		}
-		agenda = append(agenda, step)
-	}
-	if check == nil {
-		return agenda, nil
-	}
-	sameName := func(step Step) bool { return step.Name == check.Name }
-	if i := slices.IndexFunc(agenda, sameName); i >= 0 {
-		agenda[i].Plan = check.Plan
-		return agenda, nil
-	}
-	last := Step{Migration: *check}
-	last.From = unnumbered
-	if i := slices.IndexFunc(s.Steps, sameName); i >= 0 && s.Steps[i].From < version {
-		last.From = s.Steps[i].From
-	}
-	return append(agenda, last), nil
-}
-
-// idle tells that the agenda is empty, or holds only a check that finds nothing.
-func (s *session) idle(ctx context.Context, agenda []Step, check *runner.Migration) bool {
-	if len(agenda) != 1 || check == nil || s.counter.version != s.Target || s.ledger.lookup(agenda[0].From, agenda[0].Name).unfinished() {
-		return len(agenda) == 0
-	}
-	changes, err := check.Plan(kube.ReadOnly(ctx), s.Env)
-	// On an error the check runs under the lock, where its failure is recorded.
-	return err == nil && !slices.ContainsFunc(changes, func(c runner.Change) bool { return c.Err != nil || c.Apply != nil || c.Plan != nil })
-}
-
-func (s *session) newReport() *Report {
-	return &Report{DryRun: s.DryRun, From: s.counter.version, Version: s.counter.version, Target: s.Target, Migrations: []Result{}}
-}
-
-func (s *session) up(ctx context.Context, check *runner.Migration) (*Report, error) {
+func (s *session) up(ctx context.Context) (*Report, error) {
 	report := s.newReport()
-	if s.counter.object == nil {
-		return s.install(ctx, report)
+	s.recoverAll(ctx, report)
+
+	a, err := s.agenda(ctx)
+	if _, lacksScript := errors.AsType[missingScript](err); lacksScript && s.DryRun {
+		report.refusal = err
+	} else if err != nil {
+		s.refuse(ctx, err)
+		if len(report.Migrations) == 0 {
+			return nil, err
+		}
+		return report, s.verdict(err, report.Migrations...)
 	}
-	agenda, err := s.agenda(check)
-	if err != nil {
+	if err := s.begin(ctx, a, report); err != nil {
 		return nil, err
 	}
-	var unapplied []int
-	for _, step := range agenda {
-		advance := step.From == report.Version
-		result, err := s.perform(ctx, "up", step, advance)
-		result.DependsOn = slices.Clone(unapplied)
-		report.Migrations = append(report.Migrations, result)
-		if err != nil {
-			return report, err
-		}
-		if advance {
-			report.Version++
-		}
-		if result.Counts.Planned > 0 {
-			unapplied = append(unapplied, step.From)
-		}
-	}
-	return s.conclude(report)
-}
-
-func (s *session) install(ctx context.Context, report *Report) (*Report, error) {
-	if !s.DryRun {
-		s.ledger.InstalledAt = s.Target
-		s.log(Run{Command: "up", From: unnumbered, Name: "install", Outcome: Done, Message: fmt.Sprintf("fresh install at version %d", s.Target)})
-		if err := s.save(ctx); err != nil {
-			return nil, err
-		}
-		if err := s.setCounter(ctx, s.Target, func(c counter) bool { return c.object == nil }); err != nil {
-			return nil, err
-		}
-	}
-	report.Version = s.Target
-	report.Message = fmt.Sprintf("Fresh install: %s starts at version %d, and no migration runs.", s.counterName(), s.Target)
-	return report, nil
-}
-
-// conclude says why nothing ran, and speaks up for unfinished work that this run had no migration for.
-func (s *session) conclude(report *Report) (*Report, error) {
-	var err error
-	for _, r := range s.ledger.Migrations {
-		if r.unfinished() && !slices.ContainsFunc(report.Migrations, func(m Result) bool { return m.From == r.From && m.Name == r.Name }) {
-			s.Log.Warn(Label(r.From, r.Name)+" is unfinished, but is not part of this run; see `status`", "state", r.State, "pending", r.PendingCount)
-			if r.From < report.Version {
-				err = cmp.Or(err, s.strictly(Result{Counts: Counts{Pending: r.PendingCount}}))
-			}
-		}
-	}
-	if report.Version > s.Target {
-		report.Message = fmt.Sprintf("Version %d is above the target %d, as after a rollback. Nothing runs, and the counter stays.", report.Version, s.Target)
-		s.Log.Warn("the counter is above the target", "version", report.Version, "target", s.Target)
+	if a.install {
 		return report, nil
 	}
-	if len(report.Migrations) == 0 {
+
+	reached := s.migrate(ctx, a, report)
+	for _, step := range a.earlier {
+		s.revisit(ctx, step, report)
+	}
+	if a.check != nil && reached && s.mayGoOn(ctx, report) && !s.onlyThingLeft(ctx, *a.check, report) {
+		report.add(s.perform(ctx, task{step: *a.check, command: history.CommandUp}))
+	}
+	return s.conclude(report, apply.Interruption(ctx))
+}
+
+// begin creates a missing counter, and stores a new choice of migrations.
+func (s *session) begin(ctx context.Context, a *agenda, report *Report) error {
+	if a.start != nil {
+		report.Version, report.creates = *a.start, true
+		if a.install {
+			report.Message = fmt.Sprintf("Fresh install: %s starts at version %d, and no migration runs.",
+				s.counterName(), *a.start)
+		} else {
+			report.From = *a.start
+		}
+	}
+	if s.DryRun {
+		return nil
+	}
+	mustSave := s.choiceIsNew() && s.counter.valid()
+	s.remember()
+	if a.install {
+		s.history.InstalledAt, mustSave = *a.start, true
+		s.history.SawVersion(*a.start)
+		s.start(history.InstallRun(*a.start))
+		s.adoptSet(0, *a.start)
+	}
+	if mustSave {
+		if err := s.history.Save(ctx); err != nil {
+			return err
+		}
+	}
+	if a.start == nil {
+		return nil
+	}
+	s.history.SawVersion(*a.start)
+	return s.setCounter(ctx, *a.start, counter.missing)
+}
+
+// migrate runs the due migrations, each after the retries of those that it comes after, until one does not pass.
+func (s *session) migrate(ctx context.Context, a *agenda, report *Report) (reached bool) {
+	for _, step := range a.due {
+		half, cancel := halfTheTime(ctx)
+		for _, earlier := range s.prerequisites(a, step) {
+			s.revisit(half, earlier, report)
+		}
+		cancel()
+		if report.unrecorded {
+			return false
+		}
+		done := s.perform(ctx, task{step: step, command: history.CommandUp, advance: true})
+		if report.add(done); !done.advanced {
+			return false
+		}
+		report.Version++
+	}
+	return true
+}
+
+// revisit retries a migration that the counter has passed, or looks again at its edits.
+func (s *session) revisit(ctx context.Context, step step, report *Report) {
+	switch {
+	case !s.mayGoOn(ctx, report):
+	case s.onlyRechecks(step):
+		if result, differs := s.recheck(ctx, step); differs || s.DryRun && result.Counts.Pending > 0 {
+			report.add(s.recordRecheck(ctx, step, result))
+		}
+	default:
+		report.add(s.perform(ctx, task{step: step, command: history.CommandUp}))
+	}
+}
+
+// mayGoOn is false once the operator has stopped the run, or the history could not be written.
+func (s *session) mayGoOn(ctx context.Context, report *Report) bool {
+	return apply.Interruption(ctx) == nil && !report.unrecorded
+}
+
+// onlyThingLeft tells that a run has done nothing and its check finds nothing, which is not worth a line.
+func (s *session) onlyThingLeft(ctx context.Context, check step, report *Report) bool {
+	return len(report.Migrations) == 0 && s.findsNothing(ctx, check)
+}
+
+// halfTheTime bounds old work that goes before new, so that one that hangs cannot starve every upgrade.
+func halfTheTime(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, bounded := ctx.Deadline()
+	if !bounded {
+		return ctx, func() {}
+	}
+	return context.WithTimeoutCause(ctx, time.Until(deadline)/2, apply.ErrDeadline)
+}
+
+// conclude says why nothing ran, and speaks up for unfinished work that this run did not get to.
+func (s *session) conclude(report *Report, stopped error) (*Report, error) {
+	err := s.verdict(report.failure(stopped), report.Migrations...)
+	for _, r := range s.history.Records {
+		if !r.Unfinished() || report.has(r.ID) || s.abandoned(r) {
+			continue
+		}
+		s.Log.Warn("a migration is unfinished; see `status`",
+			"migration", r.From, "name", r.Name, "state", r.State, "pending", r.PendingCount)
+		if err == nil && s.Strict && r.From < report.Version && report.Version <= s.target && outstanding(r.Pending) {
+			err = ErrPending
+		}
+	}
+	if last := defaultTarget(s.steps); s.target < last && report.Version < last {
+		s.Log.Warn("the target is below this build's last migration, so some migrations are left out",
+			"target", s.target, "latest", last)
+	}
+	switch {
+	case report.Version > s.target:
+		s.Log.Warn("the counter is above the target", "version", report.Version, "target", s.target)
+		report.Message = fmt.Sprintf("Version %d is above the target %d, as after a rollback. "+
+			"No migration runs, and the counter stays.", report.Version, s.target)
+	case s.counter.missing() && !report.creates:
+		report.Message = "There is no migration yet, so there is no counter. Nothing to run."
+	case len(report.Migrations) == 0:
 		report.Message = fmt.Sprintf("Version %d is the target. Nothing to run.", report.Version)
 	}
 	return report, err

@@ -27,7 +27,7 @@ func (l *lineLogger) Write(p []byte) (int, error) {
 
 func (l *lineLogger) flush() {
 	if line := bytes.TrimRight(l.line, "\r"); len(line) > 0 {
-		l.log.Info(string(line))
+		l.log.Info("output", "line", string(line))
 	}
 	l.line = l.line[:0]
 }

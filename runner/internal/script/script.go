@@ -1,135 +1,81 @@
-// Package script turns a folder of executables named by number into migrations.
+// Package script finds and runs the files in a folder that are named by a number.
 package script
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"syscall"
-	"time"
+	"strings"
 
-	"github.com/cozystack/cozymigrate/internal/kube"
-	"github.com/cozystack/cozymigrate/internal/proc"
 	"github.com/cozystack/cozymigrate/runner"
 )
 
-// termGrace is how long a script has between SIGTERM and SIGKILL.
-const termGrace = 3 * time.Second
+// Prefix starts the name that a script has in the history.
+const Prefix = "script-"
 
-// Host is what scripts get from the runner.
-type Host struct {
-	// Target returns TARGET_VERSION, which can depend on the scripts themselves.
-	Target func() int
-	// Kubeconfig returns the runner's, or nil if kubectl will find the same cluster by itself.
-	Kubeconfig func() ([]byte, error)
+// Script is a migration that another program carries out.
+type Script struct {
+	From           int
+	Path, Checksum string
+	// Run runs it with the run's target. A *runner.Pending says that it asked to be run again later.
+	Run func(ctx context.Context, env *runner.Env, target int) error
 }
 
+// Name identifies the script in the history.
+func (s Script) Name() string { return Prefix + filepath.Base(s.Path) }
+
+// Kubeconfig returns the runner's kubeconfig, or nil if kubectl will find the same cluster by itself.
+type Kubeconfig func() ([]byte, error)
+
 // Load finds the scripts in dir. Other files and folders, such as lib/, are the scripts' own business.
-func Load(dir string, host Host) ([]runner.Migration, error) {
+func Load(dir string, kubeconfig Kubeconfig) ([]Script, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		return nil, fmt.Errorf("--scripts: %w", err)
+		return nil, err
 	}
-	var migrations []runner.Migration
+	var scripts []Script
 	for _, entry := range entries {
 		from, err := strconv.ParseUint(entry.Name(), 10, 31)
 		if err != nil {
-			continue // not a number, so not a migration
+			continue
 		}
-		s := script{host, filepath.Join(dir, entry.Name()), int(from)}
-		if _, err := exec.LookPath(s.path); err != nil {
-			return nil, fmt.Errorf("script %s is not an executable file; chmod +x it, or mount it with mode 0755", s.path)
-		}
-		migrations = append(migrations, runner.Migration{From: s.from, Name: "script-" + entry.Name(), Plan: s.plan})
-	}
-	return migrations, nil
-}
-
-type script struct {
-	Host
-	path string
-	from int
-}
-
-func (s script) plan(_ context.Context, env *runner.Env) ([]runner.Change, error) {
-	return []runner.Change{{
-		Subject:  runner.Subject{Kind: "Script", Name: filepath.Base(s.path)},
-		Action:   "run " + s.path,
-		Warnings: []string{"a plan cannot see inside a script"},
-		Once:     true,
-		Apply:    func(ctx context.Context) error { return s.run(ctx, env) },
-	}}, nil
-}
-
-func (s script) run(ctx context.Context, env *runner.Env) error {
-	cmd := exec.CommandContext(ctx, s.path)
-	cmd.Dir = filepath.Dir(s.path)
-	cmd.Env = append(cmd.Environ(), "NAMESPACE="+env.Namespace, fmt.Sprint("CURRENT_VERSION=", s.from), fmt.Sprint("TARGET_VERSION=", s.Target()))
-	kubeconfig, err := s.Kubeconfig()
-	if err != nil {
-		return err
-	}
-	if kubeconfig != nil {
-		dir, err := os.MkdirTemp("", "cozymigrate")
+		path := filepath.Join(dir, entry.Name())
+		contents, err := os.ReadFile(path)
 		if err != nil {
-			return err
+			return nil, fmt.Errorf("script %d must be a file that the runner can read: %w", from, err)
 		}
-		defer os.RemoveAll(dir)
-		path := filepath.Join(dir, "kubeconfig")
-		if err := os.WriteFile(path, kubeconfig, 0o600); err != nil {
-			return err
-		}
-		cmd.Env = append(cmd.Env, "KUBECONFIG="+path)
+		sum := sha256.Sum256(contents)
+		p := program{from: int(from), path: path, command: commandFor(path, contents), kubeconfig: kubeconfig}
+		scripts = append(scripts, Script{From: p.from, Path: path, Checksum: hex.EncodeToString(sum[:]), Run: p.run})
 	}
-
-	output := &lineLogger{log: env.Log.With("script", s.from)}
-	defer output.flush()
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = output, output, termGrace
-	stop, err := leash(ctx, cmd)
-	if err != nil {
-		return err
-	}
-	defer stop()
-	cmd.Cancel = func() error {
-		signal := syscall.SIGTERM
-		if kube.Guard(ctx) != nil {
-			signal = syscall.SIGKILL // another runner may be at work already
-		}
-		return syscall.Kill(-cmd.SysProcAttr.Pgid, signal)
-	}
-
-	err = cmd.Run()
-	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case cmd.ProcessState != nil && cmd.ProcessState.Success(): // even if a child it left behind kept the output open
-		return nil
-	default:
-		return fmt.Errorf("%w (its output is in the runner's log)", err)
-	}
+	return scripts, nil
 }
 
-// leash puts cmd in a process group that is killed by stop, and also if this process dies, however it dies:
-// the group's leader waits for a pipe that only this process holds open.
-func leash(ctx context.Context, cmd *exec.Cmd) (stop func(), err error) {
-	leader := exec.CommandContext(context.WithoutCancel(ctx), "/bin/sh", "-c", `trap "" TERM; read -r _; kill -s KILL 0`)
-	leader.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if _, err := leader.StdinPipe(); err != nil {
-		return nil, err
+// commandFor starts a file as a shell would if the file were executable. The folder may be mounted read-only, so its
+// mode is left alone.
+func commandFor(path string, contents []byte) []string {
+	_, notExecutable := exec.LookPath(path)
+	firstLine, _, _ := bytes.Cut(contents, []byte("\n"))
+	interpreter, hasInterpreter := bytes.CutPrefix(firstLine, []byte("#!"))
+	words := strings.Fields(string(interpreter))
+	switch {
+	case hasInterpreter && notExecutable != nil && len(words) > 1:
+		return []string{words[0], strings.Join(words[1:], " "), path} // The kernel passes one argument, too.
+	case hasInterpreter && notExecutable != nil && len(words) == 1:
+		return []string{words[0], path}
+	case hasInterpreter || bytes.IndexByte(firstLine, 0) >= 0:
+		return []string{path}
+	default:
+		return []string{"/bin/sh", path}
 	}
-	if err := leader.Start(); err != nil {
-		return nil, fmt.Errorf("%w; scripts need /bin/sh, so use the image variant with a shell", err)
-	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: leader.Process.Pid}
-	return func() {
-		proc.SignalGroup(leader, syscall.SIGKILL)
-		_ = leader.Wait() // it ends by being killed
-	}, nil
 }

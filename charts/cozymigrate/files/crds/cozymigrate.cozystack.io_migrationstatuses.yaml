@@ -70,7 +70,8 @@ spec:
             description: State is what the latest run left.
             properties:
               conditions:
-                description: Conditions are Available, Progressing, Degraded and Upgradeable.
+                description: Conditions are Available, Progressing, Degraded and Upgradeable,
+                  and for kstatus Ready, Reconciling and Stalled.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -129,9 +130,19 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              deadline:
+                description: Deadline is set while a run is under way, which keeps
+                  moving it on. Once it has passed, the runner has died.
+                format: date-time
+                type: string
               pending:
                 description: Pending counts all pending work, listed or not.
                 type: integer
+              pendingSince:
+                description: PendingSince is since when work has been pending without
+                  a break.
+                format: date-time
+                type: string
               relatedObjects:
                 description: RelatedObjects are some of the objects that need attention.
                 items:
@@ -140,6 +151,9 @@ spec:
                     cluster:
                       description: Cluster is a tenant's namespace/name, or empty
                         for this cluster.
+                      type: string
+                    code:
+                      description: Code names the kind of reason why work is pending.
                       type: string
                     kind:
                       type: string
@@ -157,6 +171,10 @@ spec:
                   type: object
                 maxItems: 50
                 type: array
+              urgent:
+                description: Urgent counts the pending items that say that something
+                  is down.
+                type: integer
               versions:
                 description: Versions are those of the runner, and the counter's current
                   and target ones.

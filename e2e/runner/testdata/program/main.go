@@ -7,5 +7,7 @@ import (
 )
 
 func main() {
-	cli.Main(cli.Program{Migrations: migrations.All()[:3]})
+	set := migrations.Sets()[0]
+	set.Migrations = set.Migrations[:3]
+	cli.Main(cli.Program{Sets: []cli.Set{set}})
 }
