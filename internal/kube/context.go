@@ -39,9 +39,14 @@ func Preview(ctx context.Context) context.Context { return context.WithValue(ctx
 // IsPreview tells a dry run.
 func IsPreview(ctx context.Context) bool { return ctx.Value(previewKey{}) != nil }
 
-// Guarded makes every request ask guard first, and fail with its error.
+// Guarded makes every request ask guard, after any that ctx has already, and fail with its error.
 func Guarded(ctx context.Context, guard func() error) context.Context {
-	return context.WithValue(ctx, guardKey{}, guard)
+	return context.WithValue(ctx, guardKey{}, func() error {
+		if err := Guard(ctx); err != nil {
+			return err
+		}
+		return guard()
+	})
 }
 
 // Guard returns the error that would now stop a request made with ctx.

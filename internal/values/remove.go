@@ -16,6 +16,11 @@ const maxCuts = 16
 //
 // It tries the least invasive edit first, and takes the first that Helm reads as the original minus the key.
 func Remove(file []byte, key string) ([]byte, error) {
+	defer admit(file)()
+	return remove(file, key)
+}
+
+func remove(file []byte, key string) ([]byte, error) {
 	text, encoder, err := decode(file)
 	if err != nil {
 		return nil, err

@@ -25,6 +25,7 @@ type Values = map[string]any
 
 // Read returns the values of a file's documents. Helm 3 reads the first, and Helm 4 merges them all.
 func Read(file []byte) ([]Values, error) {
+	defer admit(file)()
 	text, _, err := decode(file)
 	if err != nil {
 		return nil, err

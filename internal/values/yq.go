@@ -26,6 +26,7 @@ var (
 
 // Edit applies a yq expression with string variables. It returns file itself if no value changes.
 func Edit(file []byte, expression string, vars map[string]string) ([]byte, error) {
+	defer admit(file)()
 	text, encoder, err := decode(file)
 	if err != nil {
 		return nil, err
@@ -52,7 +53,7 @@ func Edit(file []byte, expression string, vars map[string]string) ([]byte, error
 	// Removing one top-level key can be done without touching the layout.
 	for _, key := range slices.Sorted(maps.Keys(before[0])) {
 		if _, kept := after[0][key]; !kept && same(without(before, key), after) {
-			return Remove(file, key)
+			return remove(file, key)
 		}
 	}
 	return encoder.Bytes(edited)
@@ -60,13 +61,33 @@ func Edit(file []byte, expression string, vars map[string]string) ([]byte, error
 
 var errEvaluation = fmt.Errorf("%w does not have the shape that the yq expression needs", ErrDocument)
 
+// Check tells whether a yq expression can be parsed.
+func Check(expression string) error {
+	yqMutex.Lock()
+	defer yqMutex.Unlock()
+	_, err := compile(expression)
+	return err
+}
+
+func compile(expression string) (program *yqlib.ExpressionNode, err error) {
+	yqSetUp()
+	defer func() {
+		if recover() != nil {
+			program, err = nil, fmt.Errorf("yq expression %q cannot be parsed", expression)
+		}
+	}()
+	if program, err = yqlib.ExpressionParser.ParseExpression(expression); err != nil {
+		return nil, fmt.Errorf("yq expression %q: %w", expression, err)
+	}
+	return program, nil
+}
+
 func evaluate(text []byte, expression string, vars map[string]string) (result []byte, err error) {
 	yqMutex.Lock()
 	defer yqMutex.Unlock()
-	yqSetUp()
-	program, err := yqlib.ExpressionParser.ParseExpression(expression)
+	program, err := compile(expression)
 	if err != nil {
-		return nil, fmt.Errorf("yq expression %q: %w", expression, err)
+		return nil, err
 	}
 	defer func() {
 		if recover() != nil { // one tenant's document must not stop everyone's migration

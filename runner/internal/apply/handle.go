@@ -26,7 +26,8 @@ func (r *round) handle(ctx context.Context, c runner.Change, at place) ([]*entry
 		return r.handleParts(ctx, c, at)
 	}
 	if r.Scope == Rechecking && c.Plan == nil {
-		if _, isPending := errors.AsType[*runner.Pending](c.Err); isPending || c.Err == nil {
+		why, isPending := errors.AsType[*runner.Pending](c.Err)
+		if c.Err == nil || isPending && why.Code != runner.CodeUndone {
 			return nil, nil
 		}
 	}
@@ -92,7 +93,7 @@ func (r *round) obstacle(ctx context.Context, c runner.Change, past *attempt, at
 	switch {
 	case at.blocker != nil && r.Scope != Rechecking:
 		return heldBack(*at.blocker)
-	case past.times > 0 && c.Source != "" && r.Migration.Recheck:
+	case past.made && c.Source != "" && r.Migration.Recheck:
 		return r.journal.undoneBy(c.Source)
 	case past.times >= maxApplies || r.writes.count(c.Subject) >= maxWrites:
 		return ineffective(c)
@@ -215,14 +216,18 @@ func (r *round) apply(ctx context.Context, c runner.Change, id string, past *att
 	if err != nil {
 		entries, err := failureOrPending(ctx, c, err)
 		for _, e := range entries {
-			e.ID, e.applied, past.pending = id, true, e
+			e.ID, e.applied = id, true
+			if e.Code != runner.CodeChanging || c.Once || past.times >= maxApplies { // A fresh plan may get through.
+				past.pending = e
+			}
 		}
 		return entries, err
 	}
 	r.journal.made(c)
-	if past.times > 1 {
+	if past.made {
 		return nil, nil // It is listed already.
 	}
+	past.made = true
 	e := &entry{Item: NewItem(c, Planned), applied: true}
 	if e.ID = id; !r.Env.DryRun {
 		e.Outcome = Done

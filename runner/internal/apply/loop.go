@@ -44,6 +44,8 @@ type loop struct {
 type attempt struct {
 	pending *entry
 	times   int32
+	// made is set once the change has been applied without an error.
+	made bool
 	// final is set for a change that is not to be applied again.
 	final atomic.Bool
 }
