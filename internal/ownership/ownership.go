@@ -143,7 +143,12 @@ func write(
 	managed []metav1.ManagedFieldsEntry,
 ) (*unstructured.Unstructured, error) {
 	if len(managed) == 0 {
-		managed = []metav1.ManagedFieldsEntry{{}} // An empty list would mean "leave them as they are".
+		// With no manager at all, the next apply would meet one that the server makes up, and that owns every field.
+		// The name can never be in conflict.
+		managed = append(managed, encode(metav1.ManagedFieldsEntry{
+			Manager: "cozymigrate", Operation: metav1.ManagedFieldsOperationUpdate,
+			APIVersion: object.GetAPIVersion(), FieldsType: "FieldsV1",
+		}, fieldpath.NewSet(fieldpath.MakePathOrDie("metadata", "name"))))
 	}
 	patch, err := json.Marshal(map[string]metav1.ObjectMeta{
 		"metadata": {ResourceVersion: object.GetResourceVersion(), ManagedFields: managed},

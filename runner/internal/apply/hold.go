@@ -40,7 +40,9 @@ func (r *round) needsHold(c runner.Change, at place) bool {
 		return false
 	}
 	for step := range flatten(c.Steps, at.cluster) {
-		if len(step.Steps) == 0 && r.wouldApply(step, at) {
+		// A precondition on the held object may be waiting for the hold itself.
+		awaitsHold := step.Err != nil && step.Revise != nil && step.Subject == c.Subject
+		if awaitsHold || len(step.Steps) == 0 && r.wouldApply(step, at) {
 			return true
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"path"
 	"slices"
 
 	evanphx "github.com/evanphx/json-patch/v5"
@@ -61,20 +62,41 @@ func (t *transport) create(r request, body []byte) (answer, error) {
 	if earlier.data != nil {
 		return refusal(apierrors.NewAlreadyExists(r.GroupResource(), r.name)), nil
 	}
+	object.SetUID(uuid.NewUUID())
+	return t.createAs(r, &object, known)
+}
+
+// createAs asks the server whether it would create an object, and keeps what it makes of it. replacing says that
+// the server may still have an object of that name, which the plan deletes first.
+func (t *transport) createAs(r request, object *unstructured.Unstructured, replacing bool) (answer, error) {
+	uid, deleted := object.GetUID(), object.GetDeletionTimestamp()
+	status, hasStatus := object.Object["status"]
 	namespace, _ := t.picture.get(collection{t.cluster, "", "namespaces"}, keyOf("", r.namespace))
-	if known || namespace.created || t.plannedKind(r) != "" {
+	if namespace.created || t.plannedKind(r) != "" {
 		unchecked(r, dependent)
-	} else if reply, err := t.dryRun(r, r.derive(r.Method, runtime.ContentTypeJSON, body)); err != nil {
-		return answer{}, err
-	} else if reply != nil {
-		if !reply.ok() || object.UnmarshalJSON(reply.body) != nil {
+	} else {
+		object.SetResourceVersion("")
+		req := r.derive(http.MethodPost, runtime.ContentTypeJSON, jsonAnswer(0, object.Object).body)
+		if r.Method != http.MethodPost {
+			req.URL.Path, req.URL.RawPath = path.Dir(req.URL.Path), ""
+		}
+		reply, err := t.dryRun(r, req)
+		switch {
+		case err != nil:
+			return answer{}, err
+		case reply == nil, replacing && apierrors.IsAlreadyExists(reply.err()): // The name is checked last.
+		case !reply.ok() || object.UnmarshalJSON(reply.body) != nil:
 			return *reply, nil
 		}
 	}
+	if hasStatus && r.Method != http.MethodPost {
+		object.Object["status"] = status
+	}
 	object.SetNamespace(r.namespace)
-	object.SetUID(uuid.NewUUID())
+	object.SetUID(uid)
 	object.SetResourceVersion("1")
-	return t.keep(r, &object, true)
+	object.SetDeletionTimestamp(deleted)
+	return t.keep(r, object, true)
 }
 
 // keep puts an object into the picture, and answers with it.
@@ -125,9 +147,12 @@ func (t *transport) updateAgain(r request, earlier planned, body []byte) (answer
 	if object == nil {
 		return refused, err
 	}
-	if earlier.created || r.subresource != "" {
+	if r.subresource != "" {
 		unchecked(r, dependent)
 		return t.keep(r, object, earlier.created)
+	}
+	if earlier.created {
+		return t.createAs(r, object, true)
 	}
 	stored, err := t.stored(r)
 	var original unstructured.Unstructured
