@@ -87,7 +87,7 @@ func (e *editing) apply(ctx context.Context) error {
 			return err
 		}
 		if p, err = e.prepare(ctx, after); p == nil {
-			if _, isPending := errors.AsType[*Pending](err); isPending {
+			if _, isPending := errors.AsType[*Pending](err); isPending || errors.Is(err, ErrNotNeeded) {
 				return nil // A precondition need not hold once the edit is made.
 			}
 			return err

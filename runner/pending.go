@@ -1,6 +1,13 @@
 package runner
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
+
+// ErrNotNeeded is for an Edit, a precondition or an Apply that finds that its object is not one to change after all.
+// The change is then dropped, or reported as skipped if it had been planned.
+var ErrNotNeeded = errors.New("it no longer needs the change")
 
 // Pending is the error for work that cannot be done safely now, for a reason confined to its subject.
 type Pending struct {

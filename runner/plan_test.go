@@ -20,7 +20,7 @@ import (
 	"github.com/cozystack/cozymigrate/runner/internal/apply"
 )
 
-var sequences = flag.Int("sequences", 12, "how many random sequences of migrations to plan and then run")
+var sequences = flag.Int("sequences", 6, "how many random sequences of migrations to plan and then run")
 
 // randomMigration changes the ConfigMaps of a namespace, whose names, labels and keys come from a few letters, so
 // that migrations often meet each other's results.

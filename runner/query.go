@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/itchyny/gojq"
@@ -47,12 +46,20 @@ type Query struct {
 	names      []string
 	values     []any
 	err        error // why With could not bind a value
-	endless    *atomic.Bool
+	shared     *evaluation
+}
+
+// evaluation is what the copies of a query share. They take turns, because jq's del writes to every mapping that it
+// passes, the expression's own constants and its variables included.
+type evaluation struct {
+	sync.Mutex
+	// endless is set once the expression has run into queryLimit. There may be thousands of objects to go.
+	endless bool
 }
 
 // Compile checks a jq expression that may use the named $variables. Each is null until With binds it.
 func Compile(expression string, variables ...string) (*Query, error) {
-	q := &Query{expression: expression, values: make([]any, len(variables)), endless: &atomic.Bool{}}
+	q := &Query{expression: expression, values: make([]any, len(variables)), shared: &evaluation{}}
 	for _, name := range variables {
 		q.names = append(q.names, "$"+name)
 	}
@@ -107,7 +114,7 @@ func (q *Query) Ask(ctx context.Context, o *Object, into any) error {
 	if err != nil {
 		return err
 	}
-	data, err := gojq.Marshal(result)
+	data, err := json.Marshal(result)
 	if err != nil || json.Unmarshal(data, into) != nil {
 		return q.misfit()
 	}
@@ -120,9 +127,6 @@ func (q *Query) Edit() Edit {
 		result, err := q.run(contextOf(u), u.Object)
 		if err != nil {
 			return err
-		}
-		if result, err = fromGo(result); err != nil {
-			return q.misfit()
 		}
 		object, isObject := result.(map[string]any)
 		if !isObject {
@@ -150,7 +154,7 @@ func isTrue(result any) bool { return result != nil && result != false }
 
 var errEndless = errors.New("it does not end; correct the migration")
 
-// run gives the first result.
+// run gives a copy of the first result.
 func (q *Query) run(ctx context.Context, input any) (any, error) {
 	if q.err != nil {
 		return nil, q.err
@@ -159,12 +163,16 @@ func (q *Query) run(ctx context.Context, input any) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !q.endless.Load() { // Once is enough to know, and there may be thousands of objects to go.
+	q.shared.Lock()
+	defer q.shared.Unlock()
+	if !q.shared.endless {
 		ctx, cancel := context.WithTimeoutCause(ctx, queryLimit, errEndless)
 		defer cancel()
 		result, _ := q.code.RunWithContext(ctx, input, q.values...).Next()
 		if _, failed := result.(error); !failed {
-			return result, nil
+			if result, err = fromGo(result); err == nil {
+				return result, nil
+			}
 		}
 		switch cause := context.Cause(ctx); {
 		case cause == nil:
@@ -172,7 +180,7 @@ func (q *Query) run(ctx context.Context, input any) (any, error) {
 		case !errors.Is(cause, errEndless):
 			return nil, cause
 		}
-		q.endless.Store(true)
+		q.shared.endless = true
 	}
 	return nil, fmt.Errorf("jq expression %q ran for %s: %w", q.expression, queryLimit, errEndless)
 }

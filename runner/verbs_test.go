@@ -80,6 +80,21 @@ func TestAPreconditionHoldsAtTheMomentOfTheDelete(t *testing.T) {
 	assert.Equal(t, map[string]any{"state": "used"}, s.data())
 }
 
+func TestAnObjectThatNoLongerNeedsTheChangeIsSkipped(t *testing.T) {
+	s := newSite(t)
+	s.set(`a: "1"`)
+	selected := func(u *unstructured.Unstructured) error {
+		if a, _, _ := unstructured.NestedString(u.Object, "data", "a"); a != "1" {
+			return runner.ErrNotNeeded
+		}
+		return nil
+	}
+	result := s.run(func(_ context.Context, _ *runner.Env, it *runner.Object) changes {
+		return changes{meanwhile(func() { s.set(`a: "2"`) }), it.Delete(selected)}
+	})
+	assert.Equal(t, []string{": meanwhile", "it: skipped: it no longer needs the change"}, lines(result))
+}
+
 func TestYQEditsASecretAndNoValueIsShown(t *testing.T) {
 	s := newSite(t)
 	s.Applyf(t, `{apiVersion: v1, kind: Secret, metadata: {name: it, namespace: %s},

@@ -70,6 +70,15 @@ func (s *site) expectSpec(name, field, want string) {
 	assert.YAMLEq(s.t, want, string(got))
 }
 
+// record stores a revision of a Helm release, as Helm itself does.
+func (s *site) record(name string, revision int, status release.Status, c chart.Chart, given map[string]any) {
+	c.Metadata = &chart.Metadata{Name: "kubernetes", Version: fmt.Sprint(revision, ".0.0")}
+	records := storage.Init(driver.NewSecrets(s.Client.CoreV1().Secrets(ns)))
+	require.NoError(s.t, records.Create(&release.Release{
+		Name: name, Version: revision, Info: &release.Info{Status: status}, Chart: &c, Config: given,
+	}))
+}
+
 func (s *site) run(command string) binary.Migration {
 	s.t.Helper()
 	result := binary.OK(s.t, s.proxy.Kubeconfig, command, "--target=37", "-o", "json")
@@ -160,11 +169,7 @@ func TestWhatCannotBeEditedIsPendingAndTheOthersGoOn(t *testing.T) {
 
 func TestAKeyThatTheDeployedChartDeclaresStays(t *testing.T) {
 	s := newSite(t)
-	records := storage.Init(driver.NewSecrets(s.Client.CoreV1().Secrets(ns)))
-	record := func(name string, revision int, status release.Status, c chart.Chart) {
-		c.Metadata = &chart.Metadata{Name: "kubernetes", Version: fmt.Sprint(revision, ".0.0")}
-		require.NoError(t, records.Create(&release.Release{Name: name, Version: revision, Info: &release.Info{Status: status}, Chart: &c}))
-	}
+	record := func(name string, revision int, status release.Status, c chart.Chart) { s.record(name, revision, status, c, nil) }
 	old := chart.Chart{Values: map[string]any{"storageClass": "replicated"}}
 	s.app("old", `values: {storageClass: x}, valuesFrom: [{kind: Secret, name: of-old}]`)
 	s.secret("of-old", "values.yaml", "storageClass: x\n")
@@ -210,5 +215,64 @@ func TestAKeyThatIsPutBackEachTimeIsPending(t *testing.T) {
 	})
 	result := s.run("up")
 	assert.Equal(t, "pending", result.Outcome)
-	assert.Contains(t, fmt.Sprint(result.Changes), "needed again each time")
+	assert.Contains(t, fmt.Sprint(result.Changes), "field manager testbed has undone that")
+}
+
+func TestAKeyThatASourcePutsBackLaterIsPendingAndNotRemovedAgain(t *testing.T) {
+	s := newSite(t)
+	const fromGit = `{"metadata":{"labels":{"kustomize.toolkit.fluxcd.io/name":"apps"}},"spec":{"values":{"storageClass":"x"}}}`
+	s.app("app", `values: {a: 1}`)
+	s.Patch(t, platform.FluxAPI, "HelmRelease", ns+"/app", fromGit)
+	assert.Equal(t, binary.Counts{Done: 1}, s.run("up").Counts)
+	app := s.Get(t, platform.FluxAPI, "HelmRelease", ns+"/app")
+	assert.Empty(t, app.GetAnnotations(), "no marker is left")
+
+	var tally testbed.Tally
+	s.proxy.Intercept(tally.Count)
+	binary.OK(t, s.proxy.Kubeconfig, "up", "--target=37")
+	assert.Zero(t, tally.Writes.Load(), "a look that finds nothing writes nothing")
+
+	s.Patch(t, platform.FluxAPI, "HelmRelease", ns+"/app", fromGit)
+	for range 2 {
+		binary.OK(t, s.Kubeconfig, "up", "--target=37", "--strict")
+		result := s.run("up")
+		assert.Equal(t, binary.Counts{Pending: 1}, result.Counts)
+		assert.Contains(t, result.Change("app").Reason, "Flux Kustomization /apps from Git has undone that")
+		s.expectSpec("app", "values", "{a: 1, storageClass: x}")
+	}
+
+	assert.Contains(t, s.run("up").Change("app").Remedy, "`run 36` makes it again")
+	binary.OK(t, s.Kubeconfig, "run", "36")
+	s.expectSpec("app", "values", "{a: 1}")
+	assert.Zero(t, binary.JSON[binary.Status](t, s.Kubeconfig, "status").PendingCount)
+}
+
+func TestPreserveValuesIsNamedForAsLongAsHelmKeepsTheKey(t *testing.T) {
+	s := newSite(t)
+	s.app("app", `upgrade: {preserveValues: true}, values: {storageClass: x}`)
+	s.record("app", 1, release.StatusDeployed, chart.Chart{}, map[string]any{"storageClass": "x"})
+	result := s.run("up")
+	assert.Equal(t, binary.Counts{Done: 1, Pending: 1}, result.Counts)
+	assert.Contains(t, fmt.Sprint(result.Changes[0].Warnings), "preserveValues")
+	assert.Contains(t, result.Changes[1].Remedy, "set spec.upgrade.preserveValues to false")
+
+	s.record("app", 2, release.StatusDeployed, chart.Chart{}, nil)
+	assert.Zero(t, s.run("up").Counts)
+}
+
+func TestAKeyThatBlocksTheUpgradeIsNotWaitedFor(t *testing.T) {
+	s := newSite(t)
+	for name, message := range map[string]string{
+		"old-helm": "- (root): Additional property storageClass is not allowed",
+		"new-helm": "- at '': additional properties 'storageClass' not allowed",
+		"nested":   "- at '/md0': additional properties 'storageClass' not allowed",
+	} {
+		s.app(name, `values: {storageClass: x}`)
+		s.record(name, 1, release.StatusDeployed, chart.Chart{Values: map[string]any{"storageClass": ""}}, nil)
+		s.Patch(t, platform.FluxAPI, "HelmRelease", ns+"/"+name, fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready",
+"status":"False","reason":"UpgradeFailed","lastTransitionTime":"2026-01-01T00:00:00Z","message":%q}]}}`, message), "status")
+	}
+	result := s.run("up")
+	assert.Equal(t, binary.Counts{Done: 2, Pending: 1}, result.Counts)
+	assert.Contains(t, result.Change("nested").Remedy, "remove it by hand")
 }

@@ -19,6 +19,9 @@ func (r *round) handle(ctx context.Context, c runner.Change, at place) ([]*entry
 			return failureOrPending(ctx, c, err)
 		}
 	}
+	if isEmpty(c) {
+		return nil, nil
+	}
 	if why := r.journal.undone(c); why != nil {
 		return pending(c, *why), nil
 	}
@@ -37,8 +40,6 @@ func (r *round) handle(ctx context.Context, c runner.Change, at place) ([]*entry
 		return nil, nil
 	case c.Err != nil:
 		return failureOrPending(ctx, c, c.Err)
-	case isEmpty(c):
-		return nil, nil
 	case !hasWork(c):
 		return []*entry{{Item: NewItem(c, Skipped)}}, nil
 	}
@@ -212,6 +213,9 @@ func (r *round) apply(ctx context.Context, c runner.Change, id string, past *att
 	past.final.Store(c.Once)
 	if c.Verb != runner.VerbWait {
 		r.writes.add(c, past, r.since)
+	}
+	if errors.Is(err, runner.ErrNotNeeded) {
+		return []*entry{{Item: NewItem(runner.Skip(c.Subject, err.Error()), Skipped), applied: true}}, nil
 	}
 	if err != nil {
 		entries, err := failureOrPending(ctx, c, err)

@@ -3,6 +3,7 @@ package apply
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"math/rand/v2"
 	"slices"
@@ -203,5 +204,5 @@ func hasWork(c runner.Change) bool {
 }
 
 func isEmpty(c runner.Change) bool {
-	return !hasWork(c) && c.Err == nil && c.Action == "" && len(c.Warnings) == 0
+	return errors.Is(c.Err, runner.ErrNotNeeded) || !hasWork(c) && c.Err == nil && c.Action == "" && len(c.Warnings) == 0
 }
