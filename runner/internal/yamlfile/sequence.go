@@ -1,0 +1,89 @@
+package yamlfile
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Gaps reports the numbers that are missing next to a file. others are the numbers of the scripts and the Go
+// migrations in the same sequence.
+func (f Folder) Gaps(others []int) (problems Problems) {
+	numbers := slices.Clone(others)
+	files := map[int]*File{}
+	for _, file := range f {
+		numbers, files[file.From] = append(numbers, file.From), file
+	}
+	slices.Sort(numbers)
+	for i := 1; i < len(numbers); i++ {
+		before, after := numbers[i-1], numbers[i]
+		file := files[after]
+		if file == nil {
+			file = files[before]
+		}
+		if after <= before+1 || file == nil {
+			continue
+		}
+		problems = append(problems, Problem{
+			Position{file.Path, 1}, fmt.Sprintf("migration %d is missing: %d is followed by %d", before+1, before, after),
+			fmt.Sprintf("renumber what has not been released, or fill the gap with files such as %d-unused.yaml "+
+				"that hold `steps: []`", before+1),
+		})
+	}
+	return problems
+}
+
+// Warnings reports each migration that could overtake a deferrable one on the same resource.
+func (f Folder) Warnings() (warnings Problems) {
+	follows := map[int][]int{} // for each migration, all that it comes after, also by way of others
+	for i, file := range f {
+		for _, earlier := range file.after {
+			follows[file.From] = append(append(follows[file.From], earlier), follows[earlier]...)
+		}
+		slices.Sort(follows[file.From])
+		follows[file.From] = slices.Compact(follows[file.From])
+		for _, earlier := range f[:i] {
+			if !earlier.deferrable || earlier.inTenants != file.inTenants || slices.Contains(follows[file.From], earlier.From) {
+				continue
+			}
+			if s, resource := file.firstToUse(earlier); s != nil {
+				warnings = append(warnings, Problem{
+					s.Position,
+					fmt.Sprintf("deferrable migration %d (%s) changes %s too, and may finish after this one",
+						earlier.From, earlier.name, resource),
+					fmt.Sprintf("add `after: [%d]`, unless the order does not matter", earlier.From),
+				})
+			}
+		}
+	}
+	return warnings
+}
+
+// firstToUse returns the first step that reads or writes a resource that another migration writes.
+func (f *File) firstToUse(other *File) (*step, guess) {
+	var written []guess
+	for _, s := range other.steps {
+		if s.verb != verbWait {
+			written = append(written, s.subject())
+		}
+	}
+	for _, s := range f.steps {
+		used := []guess{s.subject()}
+		for _, l := range s.lists {
+			used = append(used, guessResource(l.resource))
+		}
+		for _, resource := range used {
+			if slices.ContainsFunc(written, resource.same) {
+				return s, resource
+			}
+		}
+	}
+	return nil, guess{}
+}
+
+// subject is the resource that a step selects or creates.
+func (s *step) subject() guess {
+	if s.verb == verbCreate {
+		return guessKind(s.manifest.APIVersion, s.manifest.Kind)
+	}
+	return guessResource(s.resource)
+}
