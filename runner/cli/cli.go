@@ -77,6 +77,8 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 work is pending under --strict or
 		a.planCommand(),
 		a.statusCommand(),
 		a.historyCommand(),
+		a.validateCommand(),
+		a.rbacCommand(),
 		a.runCommand(),
 		a.stampCommand(),
 		a.storageVersionsCommand(),

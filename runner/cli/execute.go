@@ -15,6 +15,7 @@ import (
 
 	"github.com/cozystack/cozymigrate/internal/text"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
+	"github.com/cozystack/cozymigrate/runner/internal/yamlfile"
 )
 
 const (
@@ -66,6 +67,9 @@ func Execute(root *cobra.Command) (code int) {
 	message := text.Clean(err.Error(), 3000)
 	if code = exitCode(err, accepted); code == exitUsage {
 		message = fmt.Sprintf("%s (see `%s --help`)", message, cmd.CommandPath())
+	}
+	if problems, ok := errors.AsType[yamlfile.Problems](err); ok { // Each starts a line, so that editors can jump to it.
+		message = fmt.Sprintf("the migrations have %s:\n%s", text.Count(len(problems), "mistake"), problems)
 	}
 	if format := cmd.Flag("log-format"); format != nil && format.Value.String() == "json" {
 		slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil)).Error("command failed", "error", message, "exitCode", code)

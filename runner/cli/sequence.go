@@ -1,15 +1,13 @@
 package cli
 
 import (
-	"fmt"
-	"io/fs"
 	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/files"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
 	"github.com/cozystack/cozymigrate/runner/internal/script"
 )
@@ -88,7 +86,7 @@ func (a *app) catalog() (catalog engine.Catalog, chosen string, err error) {
 	for _, set := range a.Sets {
 		migrations := set.Migrations
 		if set.Files != nil {
-			loaded, err := loadFiles(set.Files)
+			loaded, err := files.Load(set.Files)
 			if err != nil {
 				return catalog, "", usagef("the built-in migrations %q: %w", set.Name, err)
 			}
@@ -102,20 +100,13 @@ func (a *app) catalog() (catalog engine.Catalog, chosen string, err error) {
 		if catalog.Scripts, err = script.Load(o.folder, a.connection.forScripts); err != nil {
 			return catalog, "", usagef("--migrations: %w", err)
 		}
-		if catalog.Folder, err = loadFiles(os.DirFS(o.folder)); err != nil {
-			return catalog, "", usagef("--migrations %s: %w", o.folder, err)
+		folder, err := a.loadFolder(catalog, chosen)
+		if err != nil {
+			return catalog, "", engine.UsageError{Err: err}
 		}
+		catalog.Folder = folder.Migrations()
 	}
 	return catalog, chosen, catalog.Validate(chosen)
-}
-
-// loadFiles turns the YAML files at the top of a folder into migrations.
-func loadFiles(files fs.FS) ([]runner.Migration, error) {
-	found, err := fs.Glob(files, "[0-9]*-*.y*ml")
-	if len(found) > 0 {
-		return nil, fmt.Errorf("%s: this build does not read migrations in YAML", found[0])
-	}
-	return nil, err
 }
 
 func parseVersion(what, s string) (int, error) {

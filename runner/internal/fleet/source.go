@@ -39,6 +39,9 @@ func (s *Source) Set(word string) error {
 	return nil
 }
 
+// Resource names the resource whose objects stand for tenants, as plural.group.
+func (s *Source) Resource() string { return platforms[*s].resource }
+
 // platform says which objects stand for tenants, and where their kubeconfigs are.
 type platform struct {
 	resource, kind, selector string
