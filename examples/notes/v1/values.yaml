@@ -1,0 +1,2 @@
+image: registry.example.com/notes:1
+replicas: 1
