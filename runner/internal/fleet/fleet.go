@@ -119,11 +119,13 @@ func (r *rollout) open(ctx context.Context) error {
 	if r.platform, known = platforms[source]; !known {
 		return fmt.Errorf("its tenants were found with --tenant-source=%s; use a build that has that source", source)
 	}
-	unknown := r.options.Untracked || stored.Format == 0 && r.job.Scope == apply.Recovery
-	if unknown || moved || r.job.Scope == apply.Everything && (stored.Format == 0 || !r.options.Retry) {
+	everything, untracked := r.job.Scope == apply.Everything, r.options.Untracked || stored.Format == 0
+	if untracked || moved || everything && (stored.Complete || !r.options.Retry) {
+		// A retry follows a Recovery, which has been everywhere already.
+		unsure := r.job.Scope == apply.Recovery && untracked || everything && r.options.Untracked && !r.options.Retry
 		r.tracker.update(func(s *state) {
-			s.Source, s.Unvisited, s.After = source, true, ""
-			s.Unsure = s.Unsure || unknown && r.job.Migration.Recover != nil
+			s.Source, s.Complete, s.Unvisited, s.After = source, false, true, ""
+			s.Unsure = s.Unsure || unsure && r.job.Migration.Recover != nil
 		})
 	}
 	return nil

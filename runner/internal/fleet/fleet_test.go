@@ -221,9 +221,8 @@ func TestARetryVisitsOnlyTheTenantsThatNeedIt(t *testing.T) {
 	assert.Empty(t, s.run().Changes)
 	assert.Empty(t, s.visited())
 
-	s.options.Retry = false
 	s.run()
-	assert.Len(t, s.visited(), 5)
+	assert.Len(t, s.visited(), 5, "after a finished run, this can only be the retry of a new one")
 }
 
 // killIn runs one tenant at a time, and kills the run while it writes in the given one.

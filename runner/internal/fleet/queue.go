@@ -85,8 +85,10 @@ func (r *rollout) visitAll(ctx context.Context, q queue) error {
 			return err
 		}
 	}
-	if r.job.Scope == apply.Everything {
-		r.tracker.update(func(s *state) { s.Unvisited, s.After = false, "" })
+	if complete := r.report.isComplete(); r.job.Scope == apply.Everything {
+		r.tracker.update(func(s *state) { s.Complete, s.Unvisited, s.After = complete, false, "" })
+	} else if !complete {
+		r.tracker.update(func(s *state) { s.Complete = false })
 	}
 	return nil
 }

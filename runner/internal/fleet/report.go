@@ -142,6 +142,12 @@ func (r *report) result(m runner.Migration) apply.Result {
 	return result
 }
 
+func (r *report) isComplete() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.pending == 0
+}
+
 func (r *report) addRunning(n int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -26,6 +26,9 @@ const (
 type state struct {
 	Format int    `json:"format"`
 	Source Source `json:"source"`
+	// Complete says that nothing was left to do. A retry that finds it is of a later run, which was killed before it
+	// could store anything.
+	Complete bool `json:"complete,omitempty"`
 	// Unvisited says that the tenants whose names sort after After were never started.
 	Unvisited bool   `json:"unvisited,omitempty"`
 	After     string `json:"after,omitempty"`
