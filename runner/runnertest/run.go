@@ -38,42 +38,71 @@ func (c *Cluster) Run(m runner.Migration, flags ...string) Result {
 // PlanAll is Plan for a sequence of migrations.
 func (c *Cluster) PlanAll(migrations []runner.Migration, flags ...string) Result {
 	c.t.Helper()
-	return c.up(c.t.Context(), c.prepare(sequence{migrations: migrations}, flags), true)
+	return c.up(c.t.Context(), c.prepare(builtIn(migrations), flags), true)
 }
 
 // RunAll is Run for a sequence of migrations, from the first to the last.
 func (c *Cluster) RunAll(migrations []runner.Migration, flags ...string) Result {
 	c.t.Helper()
-	return c.up(c.t.Context(), c.prepare(sequence{migrations: migrations}, flags), false)
+	return c.up(c.t.Context(), c.prepare(builtIn(migrations), flags), false)
 }
 
-// sequence is what a test runs.
-type sequence struct {
-	migrations []runner.Migration
+func builtIn(migrations []runner.Migration) engine.Catalog {
+	return engine.Catalog{Sets: []engine.Set{{Migrations: migrations}}}
 }
 
-// prepare parses the flags, and sets the counter to where the sequence begins.
-func (c *Cluster) prepare(s sequence, flags []string) engine.Settings {
+// prepare parses the flags, and sets the counter to where the migrations begin.
+func (c *Cluster) prepare(catalog engine.Catalog, flags []string) engine.Settings {
 	c.t.Helper()
-	if len(s.migrations) == 0 {
+	testbed.Must(c.t, catalog.Validate(""))
+	migrations := catalog.Folder
+	for _, set := range catalog.Sets {
+		migrations = slices.Concat(migrations, set.Migrations)
+	}
+	var numbers []int
+	for _, m := range migrations {
+		numbers = append(numbers, m.From)
+	}
+	for _, script := range catalog.Scripts {
+		numbers = append(numbers, script.From)
+	}
+	if len(numbers) == 0 {
 		c.t.Fatalf("there is no migration to run")
 	}
-	set := pflag.NewFlagSet("runnertest", pflag.ContinueOnError)
-	for _, m := range s.migrations {
+	c.site.bed.Applyf(c.t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: %s}, data: {version: "%d"}}`,
+		counter, namespace, slices.Min(numbers))
+
+	settings := engine.Settings{
+		Config: c.site.proxy.Config, Namespace: namespace, ConfigMap: counter, Catalog: catalog,
+		Choice: engine.Choice{Target: new(slices.Max(numbers) + 1)}, Concurrency: 32, Log: slog.New(slog.DiscardHandler),
+	}
+	declarations := []func(*pflag.FlagSet){settings.Tenants.Flags}
+	for _, m := range migrations {
 		if m.Flags != nil {
-			m.Flags(set)
+			declarations = append(declarations, m.Flags)
 		}
 	}
-	testbed.Must(c.t, set.Parse(flags))
-	catalog := engine.Catalog{Sets: []engine.Set{{Migrations: s.migrations}}}
-	testbed.Must(c.t, catalog.Validate(""))
-	first := slices.MinFunc(s.migrations, func(a, b runner.Migration) int { return a.From - b.From })
-	c.site.bed.Applyf(c.t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: %s}, data: {version: "%d"}}`,
-		counter, namespace, first.From)
-	return engine.Settings{
-		Config: c.site.proxy.Config, Namespace: namespace, ConfigMap: counter, Catalog: catalog,
-		Concurrency: 32, Log: slog.New(slog.DiscardHandler),
+	testbed.Must(c.t, parseFlags(declarations, flags))
+	return settings
+}
+
+// parseFlags gives each flag's value to all who have declared it, as the commands do.
+func parseFlags(declarations []func(*pflag.FlagSet), args []string) error {
+	all, sets := pflag.NewFlagSet("runnertest", pflag.ContinueOnError), map[string][]*pflag.FlagSet{}
+	for _, declare := range declarations {
+		own := pflag.NewFlagSet("", pflag.ContinueOnError)
+		declare(own)
+		own.VisitAll(func(flag *pflag.Flag) { sets[flag.Name] = append(sets[flag.Name], own) })
+		all.AddFlagSet(own)
 	}
+	return all.ParseAll(args, func(flag *pflag.Flag, value string) error {
+		for _, own := range sets[flag.Name] {
+			if err := own.Set(flag.Name, value); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 func (c *Cluster) up(ctx context.Context, settings engine.Settings, dryRun bool) (result Result) {

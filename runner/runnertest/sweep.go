@@ -42,7 +42,7 @@ func (c *Cluster) Sweep(m runner.Migration, flags ...string) Result {
 // SweepAll is Sweep for a sequence of migrations.
 func (c *Cluster) SweepAll(migrations []runner.Migration, flags ...string) Result {
 	c.t.Helper()
-	return c.sweep(c.prepare(sequence{migrations: migrations}, flags))
+	return c.sweep(c.prepare(builtIn(migrations), flags))
 }
 
 func (c *Cluster) sweep(settings engine.Settings) Result {

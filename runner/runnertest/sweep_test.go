@@ -11,12 +11,16 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/runnertest"
 )
 
-var configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
+var (
+	configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
+	widgets    = schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "widgets"}
+)
 
 // witness keeps the failures that a sweep reports.
 type witness struct {
@@ -34,23 +38,24 @@ func watched(t *testing.T) (*runnertest.Cluster, *witness) {
 	return shared.Turn(t).ReportingTo(w), w
 }
 
-func TestASweepCatchesAMigrationThatDeletesFirst(t *testing.T) {
-	rename := func(deleteFirst bool) runner.Migration {
-		return runner.Migration{Name: "rename", Plan: func(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
-			old, err := env.Get(ctx, configMaps, "default", "old")
-			if old == nil {
-				return nil, err
-			}
-			create := env.Create(ctx, configMaps, `{apiVersion: v1, kind: ConfigMap, metadata: {name: new, namespace: default}}`)
-			if deleteFirst {
-				return []runner.Change{old.Delete(), create}, nil
-			}
-			return []runner.Change{create, old.Delete()}, nil
-		}}
-	}
-	c, w := watched(t)
-	const old = `{apiVersion: v1, kind: ConfigMap, metadata: {name: old, namespace: default}}`
+const old = `{apiVersion: v1, kind: ConfigMap, metadata: {name: old, namespace: default}}`
 
+func rename(deleteFirst bool) runner.Migration {
+	return migration(func(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
+		old, err := env.Get(ctx, configMaps, "default", "old")
+		if old == nil {
+			return nil, err
+		}
+		create := env.Create(ctx, configMaps, `{apiVersion: v1, kind: ConfigMap, metadata: {name: new, namespace: default}}`)
+		if deleteFirst {
+			return []runner.Change{old.Delete(), create}, nil
+		}
+		return []runner.Change{create, old.Delete()}, nil
+	})
+}
+
+func TestASweepCatchesAMigrationThatDeletesFirst(t *testing.T) {
+	c, w := watched(t)
 	c.Apply(old)
 	c.Sweep(rename(true))
 	assert.Contains(t, w.failures, `"kill after DELETE /api/v1/namespaces/default/configmaps/old #1"`)
