@@ -41,6 +41,7 @@ type app struct {
 	strict, dryRun, exitCode bool
 	storage                  storageversion.Options
 	tenants                  fleet.Options
+	in                       string
 	check                    *engine.Check
 
 	stdout  io.Writer

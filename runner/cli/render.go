@@ -64,7 +64,7 @@ func (s *screen) results(dryRun bool, results ...apply.Result) {
 		if dryRun {
 			limit = len(pending)
 		}
-		s.pending(title(r.From, r.Name), pending, r.Counts.Pending, limit)
+		s.pending(title(r.From, r.Name), pending, r.Counts.Pending, limit, !dryRun)
 	}
 }
 
@@ -154,12 +154,20 @@ func (s *screen) urgent(migration string, pending []apply.Item) {
 }
 
 // pending lists up to limit items that are not urgent, and tells whether that left any out.
-func (s *screen) pending(migration string, items []apply.Item, count, limit int) (cut bool) {
+func (s *screen) pending(migration string, items []apply.Item, count, limit int, grouped bool) (cut bool) {
 	urgent, items := splitUrgent(items)
 	if count -= len(urgent); count == 0 {
 		return false
 	}
 	s.section("Pending in %s", migration)
+	if grouped {
+		var groups []tenantGroup
+		groups, items = groupTenants(items)
+		for _, group := range groups[:min(len(groups), limit)] {
+			s.tenantGroup(group)
+			count -= len(group.items)
+		}
+	}
 	items = items[:min(len(items), limit)]
 	for _, item := range items {
 		s.problem(yellow, item)
@@ -219,8 +227,9 @@ func (s *screen) unfinished(m status.Migration) {
 		s.section("Last failure of %s", title(m.From, m.Name))
 		s.line(red, "  %s", m.Failure.Problem())
 	}
-	if cut := s.pending(title(m.From, m.Name), m.Pending, m.PendingCount, pendingShown); cut {
-		for _, cluster := range slices.Sorted(maps.Keys(m.PendingByCluster)) {
+	if cut := s.pending(title(m.From, m.Name), m.AllPending, m.PendingCount, pendingShown, true); cut {
+		clusters := slices.Sorted(maps.Keys(m.PendingByCluster))
+		for _, cluster := range clusters[:min(len(clusters), pendingShown)] {
 			s.line(plain, "  %6d in %s", m.PendingByCluster[cluster], clusterName(cluster))
 		}
 	}

@@ -30,6 +30,8 @@ Named resources are rewritten from the start, whatever their state.`,
 				return usagef("name resources or pass --all or --watch, not both")
 			case watch && (a.dryRun || a.strict || a.storage.ExternalMigrator):
 				return usagef("--watch rules out --dry-run, --strict and --external-migrator")
+			case watch && a.inTenants():
+				return usagef("--watch rules out --in=tenants")
 			case !watch && cmd.Flags().Changed("listen"):
 				return usagef("--listen needs --watch")
 			case badAddress != nil:
@@ -43,7 +45,7 @@ Named resources are rewritten from the start, whatever their state.`,
 				return newWatcher(e, a.storage).serve(ctx, listen)
 			}
 			a.storage.Resources, a.storage.GroupsMustExist = resources, a.strict
-			return a.job(ctx, e, runner.Migration{Name: storageVersions, Plan: a.storage.Plan})
+			return a.job(ctx, e, runner.Migration{Name: storageVersions, Plan: a.storage.Plan, InTenants: a.inTenants()})
 		}),
 	}
 	flags := cmd.Flags()
@@ -52,5 +54,6 @@ Named resources are rewritten from the start, whatever their state.`,
 	flags.StringVar(&listen, "listen", ":8080", "address of /healthz, /readyz and /metrics under --watch")
 	a.workFlags(flags)
 	a.storage.Flags(flags)
+	a.inFlags(cmd)
 	return cmd
 }

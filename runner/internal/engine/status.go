@@ -83,7 +83,7 @@ func (s *session) status() *status.Status {
 	for i := range current.Migrations {
 		m := &current.Migrations[i]
 		urgent := len(m.Urgent())
-		m.Pending = m.Pending[:min(len(m.Pending), urgent+maxListed)]
+		m.AllPending, m.Pending = m.Pending, m.Pending[:min(len(m.Pending), urgent+maxListed)]
 		if current.UrgentCount += urgent; !m.Abandoned {
 			current.PendingCount += m.PendingCount
 		}

@@ -47,4 +47,6 @@ type Migration struct {
 	Detail string `json:"detail,omitempty"`
 	// Abandoned says that no run with this target would try the migration again, so its failure harms nothing.
 	Abandoned bool `json:"-"`
+	// AllPending is Pending before it was cut to a length that suits JSON, so that tenants can be grouped.
+	AllPending []apply.Item `json:"-"`
 }
