@@ -1,7 +1,8 @@
-// Package fleet_test measures a whole upgrade of many tenants, which share two real API servers.
+// Package fleet_test measures what many tenants, and hostile ones, cost the runner.
 package fleet_test
 
 import (
+	"flag"
 	"fmt"
 	"net/http"
 	"path"
@@ -19,63 +20,55 @@ import (
 	"github.com/cozystack/cozymigrate/internal/testbed"
 )
 
-func BenchmarkFleet(b *testing.B) {
-	// Both fleets exist from the start. A shared server pays for all its tenants at each list, which would
-	// otherwise be held against the larger one. That goes first, so that filling the servers cannot flatter it.
-	hosts := newHosts(b)
-	fleets := map[int]*testbed.Cluster{100: hosts.newFleet(b, 100), 1000: hosts.newFleet(b, 1000)}
-	took := map[int]time.Duration{}
-	for _, tenants := range []int{1000, 100} {
-		b.Run(fmt.Sprint(tenants, " tenants"), func(b *testing.B) {
-			management := fleets[tenants]
-			start := time.Now()
-			run := binary.Start(b, management.Kubeconfig, "up", "-o", "json")
-			peak := run.PeakMiB(b)
-			took[tenants] = time.Since(start)
+var realTenants = flag.Int("tenants", 1000, "tenants in BenchmarkFleet, a multiple of 20")
 
-			var report binary.Report
-			run.Wait().Expect(b, 0).Decode(b, &report)
-			for _, item := range report.Migrations[2].Changes {
-				if item.Outcome == "pending" {
-					assert.Contains(b, item.Reason, "unreachable", item.Cluster)
-				}
-			}
-			require.Equal(b, binary.Counts{Done: tenants}, report.Migrations[1].Counts, "values")
-			require.Equal(b, binary.Counts{Done: 2 * tenants, Pending: tenants / 10}, report.Migrations[2].Counts, "claims")
-			b.Logf("%s, %.0f MiB", took[tenants], peak) // a benchmark that fails shows no metrics
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(took[tenants].Seconds(), "s")
-			b.ReportMetric(peak, "peak-MiB")
-			assert.Less(b, peak, 200.0)
-			if ratio := float64(took[10*tenants]) / float64(took[tenants]); ratio > 0 {
-				b.ReportMetric(ratio, "x-time")
-				assert.Less(b, ratio, 12.0, "ten times the work, and room for noise")
-			}
-			measureIdle(b, management, tenants)
-		})
+// BenchmarkFleet is a whole upgrade, 35 to 37, of tenants that share two real API servers.
+// Its time is mostly theirs, so BenchmarkScale is what shows how the runner's own costs grow.
+func BenchmarkFleet(b *testing.B) {
+	tenants := *realTenants
+	management := newHosts(b).newFleet(b, tenants)
+	start := time.Now()
+	run := binary.Start(b, management.Kubeconfig, "up", "--target=38", "-o", "json")
+	peak := run.PeakMiB(b)
+	took := time.Since(start)
+
+	var report binary.Report
+	run.Wait().Expect(b, 0).Decode(b, &report)
+	for _, item := range report.Migrations[2].Changes {
+		if item.Outcome == "pending" {
+			assert.Contains(b, item.Reason, "unreachable", item.Cluster)
+		}
 	}
+	require.Equal(b, binary.Counts{Done: tenants}, report.Migrations[1].Counts, "values")
+	require.Equal(b, binary.Counts{Done: 2 * tenants, Pending: tenants / 10}, report.Migrations[2].Counts, "claims")
+	b.Logf("%s, %.0f MiB", took, peak) // A benchmark that fails shows no metrics.
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(took.Seconds(), "s")
+	b.ReportMetric(peak, "peak-MiB")
+	assert.Less(b, peak, 200.0)
+	measureIdle(b, management, tenants)
 }
 
 // measureIdle clears the pending work, and then runs as the chart's hook does.
 func measureIdle(b *testing.B, management *testbed.Cluster, tenants int) {
 	for i := 0; i < tenants; i += 10 {
-		management.Delete(b, platform.FluxAPI, "HelmRelease", name(tenants, i)+"/app")
+		management.Delete(b, platform.FluxAPI, "HelmRelease", name(i)+"/app")
 	}
 	start := time.Now()
-	binary.OK(b, management.Kubeconfig, "up", "--strict")
+	binary.OK(b, management.Kubeconfig, "up", "--target=38", "--strict")
 	b.ReportMetric(time.Since(start).Seconds(), "revisit-s")
 
 	var tally testbed.Tally
 	proxy := management.Proxy(b, tally.Count)
 	start = time.Now()
-	binary.OK(b, proxy.Kubeconfig, "up", "--storage-versions=needed")
+	binary.OK(b, proxy.Kubeconfig, "up", "--target=38", "--storage-versions=needed")
 	took := time.Since(start)
 	b.ReportMetric(took.Seconds(), "idle-s")
 	b.ReportMetric(float64(tally.Requests.Load()), "idle-requests")
 	assert.Less(b, took, time.Second)
 }
 
-func name(fleet, tenant int) string { return fmt.Sprintf("f%dt%d", fleet, tenant) }
+func name(tenant int) string { return fmt.Sprint("t", tenant) }
 
 // hosts are the API servers that tenants share.
 type hosts struct {
@@ -106,7 +99,7 @@ func (h hosts) newFleet(b *testing.B, tenants int) *testbed.Cluster {
 	refusing.Host = fmt.Sprint("https://127.0.0.1:", testbed.FreePort(b))
 
 	platform.Times(tenants, func(i int) {
-		tenant, cfg := name(tenants, i), rest.CopyConfig(h.fronts[i%2].Config)
+		tenant, cfg := name(i), rest.CopyConfig(h.fronts[i%2].Config)
 		switch cfg.BearerToken = tenant; i % 20 {
 		case 0:
 			cfg = silent.Config
@@ -119,7 +112,7 @@ func (h hosts) newFleet(b *testing.B, tenants int) *testbed.Cluster {
 	platform.Times(2*tenants, func(n int) {
 		reachable := n % (tenants * 9 / 10)
 		i := reachable + reachable/9 + 1
-		tenant, claim := name(tenants, i), fmt.Sprint("c", n)
+		tenant, claim := name(i), fmt.Sprint("c", n)
 		platform.Claim(b, h.clusters[i%2], tenant, claim, func(_ *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) {
 			v.Labels = map[string]string{"tenant": tenant}
 		})
