@@ -20,15 +20,19 @@ build: ## Build ./cozymigrate
 test: control-plane ## Run every test, with a seeded sample of the faults
 	go test -count 1 -timeout 40m -parallel 4 $(TESTFLAGS) ./...
 
+test-alerts: ## Test the chart's alerts (needs Prometheus's promtool on PATH)
+	go test -count 1 -tags promtool -run TestAlerts ./e2e/charts
+
 chaos: control-plane ## Try every fault at every write (about 15 minutes)
 	go test -count 1 -timeout 3h -parallel 4 -v ./e2e/chaos -faults 0
 
 bench: control-plane ## Measure speed and memory against baselines (about 25 minutes)
 	go test -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v ./e2e/rebind ./e2e/fleet ./e2e/storageversion
 
-lint: ## Run go vet and golangci-lint, and check that generated files are current
+lint: ## Run go vet, golangci-lint and actionlint, and check that generated files are current
 	go vet ./...
 	$(call tool,lint,golangci-lint) run
+	$(call tool,actionlint,actionlint)
 	@before=$$(cksum $(GENERATED)) && $(MAKE) -s generate && [ "$$before" = "$$(cksum $(GENERATED))" ] || \
 		{ echo "Generated files were out of date. Run make generate and commit the result." >&2; exit 1; }
 
@@ -41,7 +45,7 @@ generate: ## Regenerate the CRDs and the reference pages
 new-migration: ## Add a migration and its test (NAME=drop-old-label)
 	@go run ./hack/newmigration "$$NAME"
 
-control-plane: ## Build and cache etcd, kube-apiserver and kube-controller-manager (minutes, once)
+control-plane: ## Find, install or build etcd and Kubernetes for the tests, and say which
 	@go run ./hack/controlplane >/dev/null
 
 -include release.mk

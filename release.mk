@@ -9,5 +9,5 @@ demo: control-plane ## Take three real clusters from version 35 to 38 with Helm 
 image: ## Build the OCI image into dist/image, with no Docker (PUSH=REPOSITORY pushes it)
 	go run ./hack/release image $(RELEASE_FLAGS) $(if $(PUSH),-push $(PUSH))
 
-dist: ## Build binaries, packaged charts and checksums into dist/release
-	go run ./hack/release dist $(RELEASE_FLAGS)
+dist: ## Build binaries, charts and checksums into dist/release (IMAGE=REPOSITORY is the chart's image)
+	go run ./hack/release dist $(RELEASE_FLAGS) $(if $(IMAGE),-image $(IMAGE))

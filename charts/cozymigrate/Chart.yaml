@@ -2,5 +2,5 @@ apiVersion: v2
 name: cozymigrate
 description: Runs the platform's migrations on every install and upgrade, on a schedule, or by hand.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

@@ -2,5 +2,5 @@ apiVersion: v2
 name: tenant-storage
 description: Offers the management cluster's StorageClasses to one tenant cluster.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

@@ -14,6 +14,7 @@ spec:
   healthChecks:
     - {apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, name: cozymigrate, namespace: cozy-system}
     - {apiVersion: cozymigrate.cozystack.io/v1alpha1, kind: MigrationStatus, name: cozystack-version}
+  # Optional: without this, Flux goes by the conditions Ready, Reconciling and Stalled.
   healthCheckExprs:
     - apiVersion: cozymigrate.cozystack.io/v1alpha1
       kind: MigrationStatus

@@ -7,7 +7,8 @@ metadata:
 spec:
   interval: 1h
   url: oci://registry.example.com/charts/cozymigrate
-  ref: {tag: 0.1.0}
+  ref: {tag: 0.2.0}
+  layerSelector: {mediaType: application/vnd.cncf.helm.chart.content.v1.tar+gzip, operation: copy}
 ---
 apiVersion: source.toolkit.fluxcd.io/v1
 kind: OCIRepository
@@ -17,4 +18,5 @@ metadata:
 spec:
   interval: 1h
   url: oci://registry.example.com/charts/tenant-storage-classes
-  ref: {tag: 0.1.0}
+  ref: {tag: 0.2.0}
+  layerSelector: {mediaType: application/vnd.cncf.helm.chart.content.v1.tar+gzip, operation: copy}

@@ -38,6 +38,7 @@ func TestInstalls(t *testing.T) {
 		namespace string
 		test      func(*testing.T, site)
 	}{
+		{"manual", installAsTheManualSays},
 		{"other-binary", anotherPlatformsBinaryStarts},
 		{"flags", everyFlagHasAValue},
 		{"lifecycle", installUpgradeRollBackUninstall},
@@ -50,6 +51,7 @@ func TestInstalls(t *testing.T) {
 		{"own-account", existingAccountAndRole},
 		{"inline", inlineMigrations},
 		{"parent", parentsMigrations},
+		{"in-tenants", storageVersionsInTenants},
 		{"slow", workOutlastsTheTimeout},
 		{"subchart", subchartUnderHelm4},
 		{"foreign-crd", foreignCRDIsLeftAlone},

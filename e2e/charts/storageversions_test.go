@@ -71,3 +71,17 @@ func foreignCRDIsLeftAlone(t *testing.T, s site) {
 	assert.NotContains(t, s.logs(t), "forbidden")
 	assert.Equal(t, before.GetResourceVersion(), s.crd(t, requestCRD).GetResourceVersion())
 }
+
+// The cluster stands in for its own tenant. The chart's rights leave out the group, so only that kubeconfig reaches it.
+func storageVersionsInTenants(t *testing.T, s site) {
+	s.setVersion(t, platform.Target)
+	widgets := platform.OldWidgets(t, s.Cluster, "tenant.example.com", 3)
+	platform.Tenant(t, s.Cluster, s.Namespace, "kubernetes-a", "", testbed.Kubeconfig(t, s.Cluster.Config))
+	defer s.Cluster.Delete(t, platform.FluxAPI, "HelmRelease", s.Namespace+"/kubernetes-a")
+
+	s.deploy(t, "migrations: {builtin: none, retries: 0, targetVersion: 38}\n"+
+		"storageVersions: {enabled: false, inTenants: true}")
+	assert.Equal(t, map[string]int{"v1": 3}, widgets.InEtcd(t))
+	assert.Equal(t, []string{"v1"}, widgets.StoredVersions(t))
+	assert.NotContains(t, s.logs(t), "forbidden")
+}

@@ -104,6 +104,7 @@ parameters: {linstor.csi.linbit.com/allowRemoteVolumeAccess: "false"}
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: replicated}, provisioner: linstor.csi.linbit.com}`)
 
 	t.Run("filters and the default", func(t *testing.T) { filtersAndTheDefault(t, infra) })
+	t.Run("the manual's command", func(t *testing.T) { tenantStorageAsTheManualSays(t, infra) })
 	t.Run("two releases share a namespace", func(t *testing.T) { twoReleasesShareANamespace(t, infra) })
 	t.Run("the kubevirt class stays until retired", func(t *testing.T) { legacyClassStays(t, infra, tenant) })
 	t.Run("a tenant's own class is not taken over", func(t *testing.T) {

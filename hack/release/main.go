@@ -38,6 +38,7 @@ func run(args []string) error {
 	version := flags.String("version", "", "the version to stamp (default: the chart's appVersion)")
 	list := flags.String("platforms", defaultPlatforms[args[0]], "what to build for")
 	repository := flags.String("push", "", "a repository to push the image to")
+	defaultImage := flags.String("image", "", "the image.repository of the packaged chart")
 	_ = flags.Parse(args[1:]) // it exits on an error
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -46,6 +47,7 @@ func run(args []string) error {
 	if err != nil {
 		return err
 	}
+	source.ImageRepository = *defaultImage
 	var platforms []v1.Platform
 	for platform := range strings.SplitSeq(*list, ",") {
 		system, architecture, ok := strings.Cut(platform, "/")

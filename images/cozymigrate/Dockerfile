@@ -1,5 +1,5 @@
 # The image of `make image`, for those who build with Docker. From the repository's root:
-#   docker build -f images/cozymigrate/Dockerfile --build-arg VERSION=0.1.0 -t cozymigrate .
+#   docker build -f images/cozymigrate/Dockerfile --build-arg VERSION=0.2.0 -t cozymigrate .
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
@@ -8,6 +8,7 @@ COPY . .
 ARG TARGETARCH
 ARG VERSION=dev
 RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -buildvcs=false \
+    -tags yq_nohcl,yq_noini,yq_nolua,yq_notoml \
     -ldflags "-s -w -X github.com/cozystack/cozymigrate/internal/build.version=$VERSION" -o /cozymigrate .
 
 FROM scratch

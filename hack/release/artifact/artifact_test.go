@@ -111,7 +111,9 @@ func TestDist(t *testing.T) {
 		t.Skip("it links the program")
 	}
 	t.Parallel()
-	files, err := open(t).Dist(t.Context(), []v1.Platform{{OS: runtime.GOOS, Architecture: runtime.GOARCH}})
+	source := open(t)
+	source.ImageRepository = "example.org/mine"
+	files, err := source.Dist(t.Context(), []v1.Platform{{OS: runtime.GOOS, Architecture: runtime.GOARCH}})
 	require.NoError(t, err)
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(dir, files))
@@ -131,6 +133,9 @@ func TestDist(t *testing.T) {
 		assert.Equal(t, "1.2.3", chart.Metadata.Version)
 		assert.Equal(t, "v1.2.3", chart.AppVersion(), "the default image tag")
 		assert.NotEmpty(t, chart.Templates)
+		if name == "cozymigrate" {
+			assert.Subset(t, chart.Values["image"], map[string]any{"repository": "example.org/mine"})
+		}
 	}
 
 	var sums []string
@@ -138,6 +143,21 @@ func TestDist(t *testing.T) {
 		sums = append(sums, fmt.Sprintf("%x  %s\n", sha256.Sum256(files[name].Data), name))
 	}
 	assert.ElementsMatch(t, sums, slices.Collect(strings.Lines(string(files["SHA256SUMS"].Data))))
+}
+
+func TestTheVersionIsTheSameEverywhere(t *testing.T) {
+	source, err := Open(t.Context(), "")
+	require.NoError(t, err)
+	for _, name := range []string{"cozymigrate", "tenant-storage", "tenant-storage-classes"} {
+		chart, err := loader.Load(source.Chart(name))
+		require.NoError(t, err)
+		assert.Equal(t, []string{source.Version, source.Version}, []string{chart.Metadata.Version, chart.AppVersion()})
+	}
+	script := filepath.Join(source.Root, "hack", "release-notes.sh")
+	notes, err := exec.CommandContext(t.Context(), script, source.Version).Output()
+	require.NoError(t, err)
+	assert.NotEmpty(t, notes)
+	assert.Error(t, exec.CommandContext(t.Context(), script, "99.0.0").Run(), "a version without notes")
 }
 
 func TestVersionMustSuitChartsAndTags(t *testing.T) {

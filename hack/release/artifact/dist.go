@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"helm.sh/helm/v3/pkg/chart/loader"
 	"sigs.k8s.io/yaml"
 )
+
+const placeholderImage = "registry.example.com/cozymigrate"
 
 // Dist returns the files of a release: a binary for each platform, every chart, and SHA256SUMS.
 func (s Source) Dist(ctx context.Context, platforms []v1.Platform) (fstest.MapFS, error) {
@@ -63,6 +66,9 @@ func (s Source) packageChart(name string) ([]byte, error) {
 	}
 	files := fstest.MapFS{}
 	for _, file := range chart.Raw {
+		if file.Name == "values.yaml" && s.ImageRepository != "" {
+			file.Data = bytes.Replace(file.Data, []byte(placeholderImage), []byte(s.ImageRepository), 1)
+		}
 		files[path.Join(name, file.Name)] = &fstest.MapFile{Data: file.Data}
 	}
 	files[path.Join(name, "Chart.yaml")].Data = metadata

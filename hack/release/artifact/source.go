@@ -16,9 +16,14 @@ import (
 
 const module = "github.com/cozystack/cozymigrate"
 
+// buildTags leave out four of yq's file formats, which no expression can reach. They weigh 3 MB.
+const buildTags = "yq_nohcl,yq_noini,yq_nolua,yq_notoml"
+
 // Source is a checkout, and the version to stamp on what is built from it.
 type Source struct {
 	Root, Version string
+	// ImageRepository, if set, replaces the placeholder in the values of the packaged chart.
+	ImageRepository string
 }
 
 // Open finds the checkout around the working directory. An empty version means the chart's appVersion.
@@ -53,7 +58,7 @@ func (s Source) Binary(ctx context.Context, platform v1.Platform) ([]byte, error
 	defer os.RemoveAll(dir)
 
 	binary := filepath.Join(dir, "cozymigrate")
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-o", binary,
+	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-tags", buildTags, "-o", binary,
 		"-ldflags", "-s -w -X "+module+"/internal/build.version="+s.Version, ".")
 	cmd.Dir = s.Root
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+platform.OS, "GOARCH="+platform.Architecture)
