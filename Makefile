@@ -23,11 +23,14 @@ test: control-plane ## Run every test, with a seeded sample of the faults
 test-alerts: ## Test the chart's alerts (needs Prometheus's promtool on PATH)
 	go test -count 1 -tags promtool -run TestAlerts ./e2e/charts
 
-chaos: control-plane ## Try every fault at every write (about 15 minutes)
+chaos: control-plane ## Try every fault at every write
 	go test -count 1 -timeout 3h -parallel 4 -v ./e2e/chaos -faults 0
+	go test -count 1 -timeout 1h ./e2e/simulation -scenarios 200
+	go test -count 1 -timeout 1h ./migrations/cozystack -sweep-all
+	go test -count 1 -timeout 1h ./e2e/cozystack -run Killed -faults 0
 
-bench: control-plane ## Measure speed and memory against baselines (about 25 minutes)
-	go test -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v ./e2e/rebind ./e2e/fleet ./e2e/storageversion
+bench: control-plane ## Measure speed and memory against baselines
+	go test -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v ./...
 
 lint: ## Run go vet, golangci-lint and actionlint, and check that generated files are current
 	go vet ./...

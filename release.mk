@@ -3,7 +3,7 @@
 # VERSION defaults to the appVersion of charts/cozymigrate.
 RELEASE_FLAGS = $(if $(VERSION),-version $(VERSION)) $(if $(PLATFORMS),-platforms $(PLATFORMS))
 
-demo: control-plane ## Take three real clusters from version 35 to 38 with Helm (KEEP=1 leaves them up)
+demo: control-plane ## Show two upgrades on real control planes (KEEP=1 leaves them up)
 	@go run ./e2e/demo $(if $(KEEP),-keep)
 
 image: ## Build the OCI image into dist/image, with no Docker (PUSH=REPOSITORY pushes it)

@@ -26,7 +26,8 @@ migrations:
   # When Helm runs the Job: any of `pre-install`, `post-install`, `pre-upgrade` and `post-upgrade`.
   hooks: [post-install, post-upgrade]
   # What an install does if it finds no counter. `job` runs the Job. The other two need no pod: with `stamp` Helm
-  # creates the counter at `targetVersion`, and with `skip` the parent chart has to.
+  # creates the counter at `targetVersion`, and with `skip` the parent chart has to. Until a run has happened, they
+  # also leave the Job out of an upgrade that finds the counter at `targetVersion`.
   freshInstall: job
   # What a run does if it finds neither counter nor history: `stamp` the target, or `migrate` from the first migration
   # (`--missing-counter`). Empty means `stamp`, but `migrate` in an upgrade of a `standalone` release.
@@ -148,6 +149,8 @@ image:
   digest: ""
   # `Always`, `IfNotPresent` or `Never`.
   pullPolicy: IfNotPresent
+  # The program to start, for an image whose ENTRYPOINT is more than the bare runner. Empty means the ENTRYPOINT.
+  command: []
 
 # Pull secrets, each `{name: …}`.
 imagePullSecrets: []

@@ -168,7 +168,8 @@ func freshInstallNeedsNoPod(t *testing.T, s site) {
 	s.Uninstall(t)
 	s.deploy(t, noNode+values("stamp", 36))
 	assert.Equal(t, "36", s.version(t))
-	s.deploy(t, values("stamp", 38))
+	s.deploy(t, noNode+values("stamp", 36))
+	s.deploy(t, values("stamp", 38)+"\nimage: {command: [/usr/local/bin/cozymigrate]}")
 	assert.Equal(t, "38", s.version(t))
 	assert.Contains(t, s.logs(t), "rebind-tenant-claims", "the upgrade migrates, and does not only stamp")
 

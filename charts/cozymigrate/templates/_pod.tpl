@@ -49,6 +49,9 @@ spec:
       image: {{ ternary (printf "%s@%s" .repository .digest) (printf "%s:%s" .repository (.tag | default $.root.Chart.AppVersion)) (not (empty .digest)) | quote }}
       imagePullPolicy: {{ .pullPolicy }}
       {{- end }}
+      {{- with $values.image.command }}
+      command: {{ toJson . }}
+      {{- end }}
       args: {{- .args | nindent 8 }}
       {{- with $values.extraEnv }}
       env: {{- toYaml . | nindent 8 }}

@@ -34,23 +34,29 @@ read as if they might be missing, because they are under `helm upgrade --reuse-v
 {{- end -}}
 
 {{- /* An early Job runs before Helm has applied the release's own objects. */ -}}
-{{- $hook := and $migrations.enabled (not (include "cozymigrate.installsWithoutJob" (dict "root" . "settings" $settings))) -}}
+{{- $hook := and $migrations.enabled (not (include "cozymigrate.freshInstall" (dict "root" . "settings" $settings))) -}}
 {{- $_ := set $settings "hook" $hook -}}
 {{- $_ := set $settings "early" (and $hook (or (has "pre-install" $settings.hooks) (has "pre-upgrade" $settings.hooks))) -}}
 {{- toYaml $settings -}}
 {{- end }}
 
 {{/*
-Not empty if migrations.freshInstall rules out the Job, and this install certainly finds neither counter nor history.
+Why migrations.freshInstall leaves the Job out, or nothing if it does not. It is "new" for an install that finds neither
+counter nor history, and "current" while no run has left a history and the counter is at the target.
 A lookup is empty under `helm template` and Argo CD too, so kube-system has to show that lookups work.
 Takes root and settings.
 */}}
-{{- define "cozymigrate.installsWithoutJob" -}}
-{{- if and .root.Release.IsInstall (ne (.root.Values.migrations.freshInstall | default "job") "job") -}}
-{{- if lookup "v1" "Namespace" "" "kube-system" -}}
-{{- $counter := lookup "v1" "ConfigMap" .settings.namespace .settings.counter -}}
+{{- define "cozymigrate.freshInstall" -}}
+{{- $migrations := .root.Values.migrations -}}
+{{- if ne ($migrations.freshInstall | default "job") "job" -}}
 {{- $history := lookup "v1" "ConfigMap" .settings.namespace (printf "%s-history" .settings.counter) -}}
-{{- if not (or $counter $history) }}true{{ end -}}
+{{- if and (lookup "v1" "Namespace" "" "kube-system") (not $history) -}}
+{{- $counter := lookup "v1" "ConfigMap" .settings.namespace .settings.counter -}}
+{{- if and (not $counter) .root.Release.IsInstall -}}
+new
+{{- else if and $migrations.targetVersion (eq (dig "data" "version" "" $counter) (int $migrations.targetVersion | toString)) -}}
+current
+{{- end -}}
 {{- end -}}
 {{- end -}}
 {{- end }}

@@ -4,7 +4,7 @@
 {{- fail "migrations.freshInstall: stamp needs migrations.targetVersion, because no pod runs to work the target out" }}
 {{- end }}
 {{- $settings := include "cozymigrate.settings" . | fromYaml }}
-{{- if include "cozymigrate.installsWithoutJob" (dict "root" . "settings" $settings) }}
+{{- if eq (include "cozymigrate.freshInstall" (dict "root" . "settings" $settings)) "new" }}
 {{- /* As a hook, the counter is no part of the release, so no upgrade, rollback or uninstall touches it. */}}
 apiVersion: v1
 kind: ConfigMap

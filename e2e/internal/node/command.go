@@ -19,7 +19,7 @@ import (
 
 // command prepares a container's process, with root as its own folder. Nothing of the host's environment reaches it.
 func (n *Node) command(pod *corev1.Pod, spec corev1.Container, files podFiles, root string) (*exec.Cmd, error) {
-	if len(pod.Spec.InitContainers) > 0 || spec.Command != nil {
+	if len(pod.Spec.InitContainers) > 0 || spec.Command != nil && !slices.Equal(spec.Command, n.image.Entrypoint) {
 		return nil, errors.New("init containers, and commands other than the image's entrypoint, are not supported")
 	}
 	args := spec.Args
