@@ -5,7 +5,7 @@ export GOFLAGS += -trimpath
 # $(call tool,FOLDER,NAME) is the path of a tool pinned in hack/tools, built on first use.
 tool = "$$(go -C hack/tools/$(1) tool -n $(2))"
 CONTROLLER_GEN = $(call tool,controller-gen,controller-gen)
-GENERATED = charts/cozymigrate/files/crds/* internal/testbed/*.yaml docs/*-reference.md
+GENERATED = charts/cozymigrate/files/crds/* internal/testbed/*.yaml docs/*-reference.md docs/migration.schema.json
 
 .DEFAULT_GOAL := help
 .PHONY: $(shell sed -n 's/^\([a-z-]*\):.*/\1/p' Makefile)
@@ -39,14 +39,15 @@ lint: ## Run go vet, golangci-lint and actionlint, and check that generated file
 	@before=$$(cksum $(GENERATED)) && $(MAKE) -s generate && [ "$$before" = "$$(cksum $(GENERATED))" ] || \
 		{ echo "Generated files were out of date. Run make generate and commit the result." >&2; exit 1; }
 
-generate: ## Regenerate the CRDs and the reference pages
+generate: ## Regenerate the CRDs, the reference pages and the JSON Schema
 	$(CONTROLLER_GEN) crd paths=./runner/internal/api output:crd:dir=charts/cozymigrate/files/crds
 	cd hack/tools/controller-gen && go tool controller-gen crd:maxDescLen=0 paths=github.com/fluxcd/helm-controller/api/v2 output:crd:dir=$(CURDIR)/internal/testbed
 	go run ./hack/chartref
 	go build -o bin/ . && hack/cliref.sh bin/cozymigrate > docs/cli-reference.md
+	bin/cozymigrate validate --schema > docs/migration.schema.json
 
-new-migration: ## Add a migration and its test (NAME=drop-old-label)
-	@go run ./hack/newmigration "$$NAME"
+new-migration: ## Add a migration and its test (NAME=drop-old-label, and YAML=DIR for a file in that folder)
+	@go run ./hack/newmigration $(if $(YAML),-yaml "$(YAML)") "$$NAME"
 
 control-plane: ## Find, install or build etcd and Kubernetes for the tests, and say which
 	@go run ./hack/controlplane >/dev/null

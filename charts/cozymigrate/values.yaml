@@ -122,6 +122,8 @@ rbac:
   create: true
   # Further cluster-wide rules in those roles, for your own migrations.
   extraRules: []
+  # Further rules in the counter's namespace only. `cozymigrate rbac` prints both lists for a folder of migrations.
+  namespaceRules: []
   # An existing ClusterRole to bind as well, such as `cluster-admin` for scripts whose needs you do not know.
   clusterRole: ""
 

@@ -21,7 +21,7 @@ steps:
 `, namespace, key)
 }
 
-const markRules = `rbac: {extraRules: [{apiGroups: [""], resources: [configmaps], verbs: [get, list, patch]}]}`
+const markRules = `rbac: {namespaceRules: [{apiGroups: [""], resources: [configmaps], verbs: [get, list, patch]}]}`
 
 func (s site) assertMarks(t *testing.T, release, version string, keys ...string) {
 	t.Helper()

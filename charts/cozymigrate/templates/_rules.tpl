@@ -27,6 +27,10 @@
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [create]
+{{- with .Values.rbac.namespaceRules }}
+# From rbac.namespaceRules.
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
 {{/* What it may do cluster-wide. Tenants are reached with their own kubeconfigs, so --in-use=restart adds nothing. */}}

@@ -22,7 +22,9 @@ metadata: {{- merge (dict "name" $account "namespace" $root.Release.Namespace) $
 {{- end }}
 
 {{- if eq (toString $root.Values.rbac.create) "false" }}
-{{- if $root.Values.rbac.extraRules }}{{ fail "rbac.extraRules needs rbac.create" }}{{ end }}
+{{- if or $root.Values.rbac.extraRules $root.Values.rbac.namespaceRules }}
+{{- fail "rbac.extraRules and rbac.namespaceRules need rbac.create" }}
+{{- end }}
 {{- else }}
 {{- range $kind, $rules := dict "ClusterRole" "cozymigrate.clusterRules" "Role" "cozymigrate.counterRules" }}
 {{- $roleMetadata := merge (dict "name" $role) $metadata }}

@@ -125,7 +125,7 @@ func TestDist(t *testing.T) {
 	require.NoError(t, json.Unmarshal(out, &build))
 	assert.Equal(t, "v1.2.3", build.Version)
 
-	names := []string{binary}
+	names := []string{binary, strings.Replace(binary, "cozymigrate", "cozymigrate-test", 1)}
 	for _, name := range []string{"cozymigrate", "tenant-storage", "tenant-storage-classes"} {
 		names = append(names, name+"-1.2.3.tgz")
 		chart, err := loader.Load(filepath.Join(dir, name+"-1.2.3.tgz"))

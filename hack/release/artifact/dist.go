@@ -20,15 +20,18 @@ import (
 
 const placeholderImage = "registry.example.com/cozymigrate"
 
-// Dist returns the files of a release: a binary for each platform, every chart, and SHA256SUMS.
+// Dist returns the files of a release: the programs for each platform, every chart, and SHA256SUMS.
 func (s Source) Dist(ctx context.Context, platforms []v1.Platform) (fstest.MapFS, error) {
 	files := fstest.MapFS{}
 	for _, platform := range platforms {
-		binary, err := s.Binary(ctx, platform)
-		if err != nil {
-			return nil, err
+		for name := range programs {
+			binary, err := s.binary(ctx, name, platform)
+			if err != nil {
+				return nil, err
+			}
+			file := strings.Join([]string{name, s.Version, platform.OS, platform.Architecture}, "-")
+			files[file] = &fstest.MapFile{Data: binary, Mode: 0o755}
 		}
-		files[fmt.Sprintf("cozymigrate-%s-%s-%s", s.Version, platform.OS, platform.Architecture)] = &fstest.MapFile{Data: binary, Mode: 0o755}
 	}
 
 	charts, err := os.ReadDir(filepath.Join(s.Root, "charts"))

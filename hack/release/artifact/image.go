@@ -67,7 +67,7 @@ func (s Source) Image(ctx context.Context, platform v1.Platform) (v1.Image, erro
 	if err != nil {
 		return nil, err
 	}
-	binary, err := s.Binary(ctx, platform)
+	binary, err := s.binary(ctx, "cozymigrate", platform)
 	if err != nil {
 		return nil, err
 	}

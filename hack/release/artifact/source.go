@@ -49,21 +49,24 @@ func Open(ctx context.Context, version string) (Source, error) {
 // Chart is the folder of a chart.
 func (s Source) Chart(name string) string { return filepath.Join(s.Root, "charts", name) }
 
-// Binary compiles the static program.
-func (s Source) Binary(ctx context.Context, platform v1.Platform) ([]byte, error) {
+// programs are the main packages by the name of their binary. Only cozymigrate is in the image.
+var programs = map[string]string{"cozymigrate": ".", "cozymigrate-test": "./runner/runnertest/cmd/cozymigrate-test"}
+
+// binary compiles one of the programs, statically.
+func (s Source) binary(ctx context.Context, name string, platform v1.Platform) ([]byte, error) {
 	dir, err := os.MkdirTemp("", "cozymigrate-build")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
 
-	binary := filepath.Join(dir, "cozymigrate")
+	binary := filepath.Join(dir, name)
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-tags", buildTags, "-o", binary,
-		"-ldflags", "-s -w -X "+module+"/internal/build.version="+s.Version, ".")
+		"-ldflags", "-s -w -X "+module+"/internal/build.version="+s.Version, programs[name])
 	cmd.Dir = s.Root
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+platform.OS, "GOARCH="+platform.Architecture)
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("building for %s: %w\n%s", platform, err, out)
+		return nil, fmt.Errorf("building %s for %s: %w\n%s", name, platform, err, out)
 	}
 	return os.ReadFile(binary)
 }
