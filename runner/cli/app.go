@@ -22,6 +22,7 @@ import (
 	"github.com/cozystack/cozymigrate/runner/internal/apply"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
 	"github.com/cozystack/cozymigrate/runner/internal/fleet"
+	"github.com/cozystack/cozymigrate/runner/internal/retire"
 	"github.com/cozystack/cozymigrate/runner/internal/storageversion"
 )
 
@@ -56,7 +57,7 @@ func newApp(p Program) *app {
 	if len(p.Migrations) > 0 || p.Files != nil {
 		p.Sets = append([]Set{{Name: engine.DefaultSet, Migrations: p.Migrations, Files: p.Files}}, p.Sets...)
 	}
-	return &app{Program: p, stdout: os.Stdout}
+	return &app{Program: p, stdout: os.Stdout, storage: storageversion.Options{StillNamed: retire.StillNamed}}
 }
 
 // action makes a command's RunE: it checks the shared flags, starts the log and the clock, and connects.

@@ -82,6 +82,8 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 work is pending under --strict or
 		a.runCommand(),
 		a.stampCommand(),
 		a.storageVersionsCommand(),
+		a.retireCommand(),
+		a.checkCommand(),
 		a.rebindCommand(),
 		a.versionCommand(),
 	)

@@ -7,6 +7,7 @@ package helm
 import (
 	"context"
 	"encoding/json"
+	"slices"
 
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/record"
@@ -20,7 +21,12 @@ type Chart struct {
 	Name, Version string
 	// Values are the default values, and Schema is values.schema.json. Each is JSON, or empty.
 	Values, Schema json.RawMessage
+
+	given []string
 }
+
+// WasGiven tells whether the values that the revision was given, as opposed to the defaults, have a top-level key.
+func (c *Chart) WasGiven(key string) bool { return slices.Contains(c.given, key) }
 
 // Declares tells whether the chart's default values or its schema have a top-level key.
 func (c *Chart) Declares(key string) bool {
@@ -60,6 +66,7 @@ func DeployedChart(ctx context.Context, env *runner.Env, release Release) (*Char
 	}
 	return &Chart{
 		Name: chart.Metadata.Name, Version: chart.Metadata.Version, Values: chart.Values, Schema: chart.Schema,
+		given: chart.Given,
 	}, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cozystack/cozymigrate/runner"
+	"github.com/cozystack/cozymigrate/runner/internal/retire"
 	"github.com/cozystack/cozymigrate/runner/internal/storageversion"
 )
 
@@ -29,5 +30,6 @@ func (o *Options) Flags(flags *pflag.FlagSet) {
 // Plan returns one change for each resource to rewrite, however many objects it has. It fits Migration.Plan.
 func (o *Options) Plan(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
 	options := storageversion.Options{Resources: o.Resources, Groups: o.Groups, ExternalMigrator: o.ExternalMigrator}
+	options.StillNamed = retire.StillNamed
 	return options.Plan(ctx, env)
 }

@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -57,6 +58,8 @@ type Chart struct {
 	Metadata struct{ Name, Version string }
 	Values   json.RawMessage
 	Schema   []byte
+	// Given has the top-level keys of the values that the revision was given, which may be secret.
+	Given []string `json:"-"`
 }
 
 // decoded bounds the JSON that the whole process holds at a time, however many clusters and releases it is at.
@@ -144,10 +147,14 @@ func (h *hookManifests) UnmarshalJSON(data []byte) error {
 
 // Chart returns the chart that the revision was made from.
 func (r *Record) Chart() (*Chart, error) {
-	var fields struct{ Chart Chart }
+	var fields struct {
+		Chart  Chart
+		Config map[string]sizeOf
+	}
 	if err := json.Unmarshal(r.json, &fields); err != nil {
 		return nil, errDamaged
 	}
+	fields.Chart.Given = slices.Sorted(maps.Keys(fields.Config))
 	return &fields.Chart, nil
 }
 

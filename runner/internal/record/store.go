@@ -215,8 +215,8 @@ func (s *Store) Locate(ctx context.Context, release Release) (*History, error) {
 	return nil, unknown
 }
 
-// InConfigMaps lists the releases of HELM_DRIVER=configmap, whose records are not read here.
-func (s *Store) InConfigMaps(ctx context.Context) ([]Release, error) {
+// Unsupported returns a pending change for each release of HELM_DRIVER=configmap, whose records are not read here.
+func (s *Store) Unsupported(ctx context.Context) ([]runner.Change, error) {
 	found := map[Release]bool{}
 	configMaps := s.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("configmaps"))
 	options := metav1.ListOptions{LabelSelector: ownerHelm + ",name,version,status"}
@@ -227,7 +227,14 @@ func (s *Store) InConfigMaps(ctx context.Context) ([]Release, error) {
 	if err != nil {
 		return nil, fmt.Errorf("looking for Helm's records in ConfigMaps: %w", err)
 	}
-	return slices.SortedFunc(maps.Keys(found), Release.Compare), nil
+	var changes []runner.Change
+	for _, release := range slices.SortedFunc(maps.Keys(found), Release.Compare) {
+		changes = append(changes, runner.Block(release.Subject(), &runner.Pending{
+			Code: CodeUnreadable, Reason: "Helm keeps its records in ConfigMaps, and only those in Secrets are read",
+			Remedy: "look through `helm get manifest` yourself",
+		}))
+	}
+	return changes, nil
 }
 
 // lend decodes a record for use, and words what goes wrong as a *runner.Pending.
