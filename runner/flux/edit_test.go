@@ -56,7 +56,7 @@ func TestEditValues(t *testing.T) {
 	assert.Equal(t, planned, result)
 	assert.Equal(t, map[string]any{"size": "medium", "id": int64(1234567890123456789)}, spec("a")["values"])
 	assert.Len(t, spec("a")["valuesFrom"], 1)
-	assert.Equal(t, map[string]any{"values.yaml": "# mine\nsize: medium\n"}, c.Get("v1", "ConfigMap", "default/own").Object["data"])
+	assert.Equal(t, map[string]any{"values.yaml": "# mine\nsize: \"medium\"\n"}, c.Get("v1", "ConfigMap", "default/own").Object["data"])
 
 	require.Len(t, result.Pending, 2)
 	assert.Contains(t, result.Pending[0], "set through targetPath")
