@@ -18,18 +18,24 @@ type Env struct {
 	Dynamic dynamic.Interface
 	// Config makes further clients that behave the same.
 	Config *rest.Config
-	// Namespace is the counter's.
-	Namespace string
+	// Namespace and Counter name the counter's ConfigMap. Counter is empty in a tenant.
+	Namespace, Counter string
 	// Concurrency and QPS are the operator's limits. A QPS of zero is no limit.
 	Concurrency int
 	QPS         float32
 	Log         *slog.Logger
-	// Progress, if set, shows a person one line that each call replaces. An empty line removes it.
-	Progress func(line string)
+	// Progress is nil unless a person is watching.
+	Progress Progress
 	// DryRun tells a plan that nothing will be applied, so that waiting for the cluster would be in vain.
 	DryRun bool
 	// Tenant is nil unless the Env is a tenant cluster.
 	Tenant *Tenant
+}
+
+// Progress shows how far the work has come.
+type Progress interface {
+	// Status replaces the line that was shown before. An empty line removes it.
+	Status(line string)
 }
 
 // Tenant says which tenant cluster an Env is.

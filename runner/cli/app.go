@@ -114,7 +114,7 @@ func (a *app) connect(cmd *cobra.Command) (*engine.Engine, error) {
 		}
 	}
 	if a.console.Terminal() {
-		settings.Progress = a.console.Status
+		settings.Progress = a.console
 	}
 	if term.IsTerminal(int(os.Stdin.Fd())) {
 		settings.Confirm = confirm

@@ -148,7 +148,7 @@ func (m *removal) deployed(ctx context.Context, r *release) (verdict, error) {
 		if chart == nil {
 			return verdict{}, err
 		}
-		return verdict{chart.Name + " " + chart.Version, chart.Declares(m.key), false}, nil
+		return verdict{chart.Name + " " + chart.Version, chart.Declares(m.key), chart.WasGiven(m.key)}, nil
 	}))
 	return ask.(func() (verdict, error))()
 }

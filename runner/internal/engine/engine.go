@@ -58,7 +58,7 @@ type Settings struct {
 	QPS            float32
 	Tenants        fleet.Options
 	Log            *slog.Logger
-	Progress       func(line string)
+	Progress       runner.Progress
 	// Confirm asks a person a question. It is nil if there is nobody to ask.
 	Confirm func(ctx context.Context, question string) bool
 }
@@ -102,7 +102,7 @@ type (
 func New(s Settings) (*Engine, error) {
 	env := &runner.Env{
 		Config:    kube.Configure(s.Config, kube.Limits{QPS: s.QPS, Timeout: requestTimeout}),
-		Namespace: s.Namespace, Concurrency: s.Concurrency, QPS: s.QPS,
+		Namespace: s.Namespace, Counter: s.ConfigMap, Concurrency: s.Concurrency, QPS: s.QPS,
 		Log: s.Log, Progress: s.Progress, DryRun: s.DryRun,
 	}
 	var picture *preview.Picture

@@ -394,7 +394,7 @@ func TestProgressIsShownAndThenRemoved(t *testing.T) {
 	s.spoil("t00", unreachable)
 	var line atomic.Value
 	line.Store("")
-	s.job.Env.Progress = func(shown string) { line.Store(shown) }
+	s.job.Env.Progress = showing{&line}
 	s.job.Migration = marking(func(_ context.Context, tenant string) error {
 		if tenant == "t02" {
 			assert.EventuallyWithT(t, func(t *assert.CollectT) {
@@ -427,3 +427,7 @@ func TestAnOverlongReportIsCutWithoutLosingItsMeaning(t *testing.T) {
 	assert.True(t, result.Pending()[19].Urgent)
 	assert.True(t, result.Has(codeUnlisted))
 }
+
+type showing struct{ line *atomic.Value }
+
+func (s showing) Status(line string) { s.line.Store(line) }

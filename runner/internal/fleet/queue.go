@@ -97,9 +97,9 @@ func (r *rollout) allowance() int { return max(r.options.MaxFailures, 1) }
 
 // keepInformed shows progress and stores the state, until the function that it returns is called.
 func (r *rollout) keepInformed(ctx context.Context) (stop func()) {
-	show := r.job.Env.Progress
-	if show == nil {
-		show = func(string) {}
+	show := func(string) {}
+	if progress := r.job.Env.Progress; progress != nil {
+		show = progress.Status
 	}
 	stopped, ticker := make(chan struct{}), time.NewTicker(tick)
 	var running sync.WaitGroup

@@ -72,10 +72,10 @@ func (s *session) show(ctx context.Context, name string, m *meter) (stop func())
 			return
 		}
 		defer s.statusLine.Release(1)
-		defer s.status("")
+		defer s.status.Status("")
 		for kube.Sleep(ctx, drawEvery) == nil {
 			now := m.read()
-			s.status(fmt.Sprintf("%s %s  %s", now.bar(), now, name))
+			s.status.Status(fmt.Sprintf("%s %s  %s", now.bar(), now, name))
 		}
 	})
 	return func() {

@@ -30,7 +30,7 @@ type session struct {
 	dynamic dynamic.Interface
 	log     *slog.Logger
 	// status shows a line to a person. It is nil if nobody is watching.
-	status func(line string)
+	status runner.Progress
 	// Whether StorageVersionMigrations and StorageStates are installed, and ours to keep.
 	hasMigrations, hasStates     bool
 	writers, readers, statusLine *semaphore.Weighted
