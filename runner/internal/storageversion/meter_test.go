@@ -13,7 +13,7 @@ func TestTerminalGetsABar(t *testing.T) {
 	m.expect(50, 50)
 	m.done.Store(50)
 	lines := make(chan string, 1000)
-	s := &session{status: func(line string) { lines <- line }, statusLine: semaphore.NewWeighted(1)}
+	s := &session{status: showing(func(line string) { lines <- line }), statusLine: semaphore.NewWeighted(1)}
 	stop := s.show(t.Context(), "widgets", &m)
 
 	last := <-lines
@@ -24,3 +24,7 @@ func TestTerminalGetsABar(t *testing.T) {
 	}
 	assert.Empty(t, last, "the bar is removed at the end")
 }
+
+type showing func(line string)
+
+func (s showing) Status(line string) { s(line) }
