@@ -1,9 +1,12 @@
 package runnertest
 
 import (
+	"os"
+
 	"github.com/cozystack/cozymigrate/internal/testbed"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
 	"github.com/cozystack/cozymigrate/runner/internal/script"
+	"github.com/cozystack/cozymigrate/runner/internal/yamlfile"
 )
 
 // PlanFolder is PlanAll for the YAML migrations and scripts in a folder, as --migrations takes it.
@@ -29,5 +32,7 @@ func (c *Cluster) load(dir string) engine.Catalog {
 	kubeconfig := testbed.Kubeconfig(c.t, c.site.proxy.Config)
 	scripts, err := script.Load(dir, func() ([]byte, error) { return kubeconfig, nil })
 	testbed.Must(c.t, err)
-	return engine.Catalog{Scripts: scripts}
+	files, err := yamlfile.Load(os.DirFS(dir), dir)
+	testbed.Must(c.t, err)
+	return engine.Catalog{Folder: files.Migrations(), Scripts: scripts}
 }
