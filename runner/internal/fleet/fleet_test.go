@@ -181,6 +181,52 @@ func TestTheBrakeStopsABadMigrationUntilItsVictimsAreWell(t *testing.T) {
 	}
 }
 
+func TestATenantThatHangsAtItsFirstWriteGivesUpItsTurn(t *testing.T) {
+	s := newSite(t, 2)
+	hanging, written := make(chan struct{}), make(chan struct{})
+	s.spoil("t00", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if testbed.IsWrite(r) {
+			close(hanging)
+			select {
+			case <-written:
+			case <-r.Context().Done():
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
+	s.spoil("t01", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if testbed.IsWrite(r) {
+			close(written)
+		}
+		next.ServeHTTP(w, r)
+	})
+	plan := s.job.Migration.Plan
+	s.job.Migration.Plan = func(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
+		if env.Tenant.Name == "t01" {
+			<-hanging
+		}
+		return plan(ctx, env)
+	}
+	assert.Equal(t, apply.Counts{Done: 2}, s.run().Counts)
+}
+
+func TestRunsThatFailInTheManagementClusterHarmNoFurtherTenant(t *testing.T) {
+	s := newSite(t, 5)
+	s.job.Env = newEnv(s.Proxy(t, testbed.Failing(http.MethodGet, "/settings", http.StatusForbidden, "denied")).Config)
+	s.job.Env.Concurrency = 1
+	s.job.Migration.Plan = func(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
+		return marking(func(ctx context.Context, _ string) error {
+			_, err := env.Tenant.Management.Get(ctx, configMaps, "fleet", "settings")
+			return err
+		}).Plan(ctx, env)
+	}
+	for range 4 {
+		_, err := s.try(t.Context(), apply.Everything)
+		require.ErrorContains(t, err, "denied")
+	}
+	assert.Equal(t, []string{"t00"}, s.marked())
+}
+
 func TestPendingTenantsDoNotCountAgainstTheBrake(t *testing.T) {
 	s := newSite(t, 6)
 	s.spoil("t00", unreachable)

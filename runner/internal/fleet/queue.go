@@ -54,7 +54,7 @@ func (r *rollout) newQueue(tenants []*tenant) (q queue) {
 			q.harmed = append(q.harmed, &task{tenant: t})
 		case stored.Unvisited && t.name > stored.After:
 			q.rest = append(q.rest, &task{tenant: t, inOrder: true})
-		case c != finished || r.unsettled[t.name]:
+		case c != finished || r.unsettled[t.name] || r.watched[t.name]:
 			again = append(again, &task{tenant: t})
 		}
 	}
@@ -138,6 +138,9 @@ func (r *rollout) visitEach(ctx context.Context, tasks []*task, width int) (crow
 			t.inOrder = false
 		}
 		group.Go(func() error {
+			if starting.Err() != nil {
+				return context.Cause(starting)
+			}
 			err := r.attend(ctx, starting, t, width > 1 && len(tasks) > 1)
 			if !errors.Is(err, errNoMemory) {
 				return err
@@ -156,9 +159,6 @@ func (r *rollout) visitEach(ctx context.Context, tasks []*task, width int) (crow
 
 // attend takes one tenant to its outcome. With inCompany, it returns errNoMemory for one that should try again alone.
 func (r *rollout) attend(ctx, starting context.Context, t *task, inCompany bool) error {
-	if starting.Err() != nil {
-		return nil //nolint:nilerr // The error that ended it is reported.
-	}
 	if o, excused := r.excuse(ctx, t.tenant); excused {
 		r.finish(t, o)
 		return nil
@@ -174,31 +174,26 @@ func (r *rollout) attend(ctx, starting context.Context, t *task, inCompany bool)
 			r.finish(t, t.wholly(r.whyNoTurn(ctx, err)))
 			return nil
 		}
-		if starting.Err() != nil {
-			r.brake.release(nothing)
-			return nil
-		}
 		v = r.newVisit(t.tenant)
-		v.hasTurn = true
+		if v.hasTurn = true; starting.Err() != nil {
+			v.release(nothing)
+			return context.Cause(starting)
+		}
 		o, err = v.run(ctx)
 	}
 
 	isDown := slices.ContainsFunc(o.Changes, isUrgent)
 	if err == nil && inCompany && v.account.refused.Load() && !isDown {
-		err = errNoMemory
+		t.keep(o)
+		v.release(nothing)
+		return errNoMemory
+	}
+	// A visit that was interrupted leaves the tenant as it is stored, unless it is known to be down.
+	if err == nil || isDown || o.broke {
+		r.tracker.set(t.name, v.after(o))
 	}
 	now := r.tracker.get(t.name)
-	if err == nil || isDown {
-		now = v.after(o)
-	}
-	r.tracker.set(t.name, now)
-	if v.hasTurn {
-		r.brake.release(v.lesson(now, err))
-	}
-	if errors.Is(err, errNoMemory) {
-		t.keep(o)
-		return err
-	}
+	v.release(v.lesson(now, err))
 	r.finish(t, o)
 	if err == nil && now.worseOff() && now != v.before {
 		r.job.Env.Log.Warn("a tenant is left worse off", "tenant", t.name, "count", r.tracker.worseOff())

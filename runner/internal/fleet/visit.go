@@ -93,8 +93,11 @@ func (v *visit) run(ctx context.Context) (outcome, error) {
 	if err == nil {
 		return outcome{Result: result}, nil
 	}
-	if apply.Interruption(ctx) != nil || v.managementFailed.Load() {
-		return outcome{Result: result}, apply.Failure{Item: *result.Failure}
+	if err := apply.Interruption(ctx); err != nil {
+		return outcome{Result: result}, err
+	}
+	if v.managementFailed.Load() {
+		return outcome{Result: result, broke: true}, apply.Failure{Item: *result.Failure}
 	}
 	result.Changes = append(result.Changes, v.confine(*result.Failure))
 	return outcome{Result: result, broke: true}, nil
@@ -190,6 +193,27 @@ func (v *visit) begin(ctx context.Context) error {
 	return v.stopped
 }
 
+// stepAside gives up the turn of a tenant that has stopped answering before it took any change. Like one that is
+// unreachable, it can show nothing about the migration, so the others need not wait for it.
+func (v *visit) stepAside() {
+	v.mu.Lock()
+	begun := v.begun // Before that, it would only have to queue for a turn again.
+	v.mu.Unlock()
+	if begun && !v.wrote.Load() {
+		v.release(nothing)
+	}
+}
+
+// release gives the visit's turn back, if it has one.
+func (v *visit) release(learned lesson) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.hasTurn {
+		v.hasTurn = false
+		v.brake.release(learned)
+	}
+}
+
 func (v *visit) whyStopped() error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -200,7 +224,7 @@ func (v *visit) whyStopped() error {
 func (v *visit) after(o outcome) condition {
 	has := func(test func(apply.Item) bool) bool { return slices.ContainsFunc(o.Changes, test) }
 	// A tenant that was not gone through to the end has not shown that it is any better than before.
-	examined := !has(func(item apply.Item) bool {
+	examined := !o.broke && !has(func(item apply.Item) bool {
 		return isPending(item) && (item.Name == "" || item.Code == runner.CodeTimedOut)
 	})
 	switch {
@@ -209,8 +233,8 @@ func (v *visit) after(o outcome) condition {
 	case o.broke && v.wrote.Load() && v.before != down:
 		return failed
 	case v.job.Scope != apply.Everything:
-		return v.afterPartial(has(isPending))
-	case !has(isPending):
+		return v.afterPartial(o.broke || has(isPending))
+	case !o.broke && !has(isPending):
 		return finished
 	case v.before.worseOff() && !examined, v.before == unsure:
 		return v.before

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
 )
@@ -16,9 +17,14 @@ type witness struct {
 	wrote *atomic.Bool
 	// failed, if set, notes a request that got no answer, or was refused for the runner's want of rights.
 	failed *atomic.Bool
+	// stalled, if set, is called when a request has gone unanswered for as long as a probe may.
+	stalled func()
 }
 
 func (w *witness) RoundTrip(req *http.Request) (*http.Response, error) {
+	if w.stalled != nil {
+		defer time.AfterFunc(probeTimeout, w.stalled).Stop()
+	}
 	resp, err := w.next.RoundTrip(req)
 	if err == nil && resp.StatusCode/100 == 2 && changesSomething(req) {
 		w.wrote.Store(true)
