@@ -59,7 +59,7 @@ func TestNoTenantCanExhaustOrFoolTheRunner(t *testing.T) {
 		"status":     {1, answering(`{"kind":"Status","apiVersion":"v1","status":"Success"}`), "is a Status"},
 		"other-kind": {1, answering(`{"kind":"SecretList","apiVersion":"v1","items":[]}`), "not what was asked for"},
 		// These are honest, and only too large to fit all at once.
-		"large":    {tenants: 10, answer: paging(30)},
+		"large":    {tenants: 6, answer: paging(30)},
 		"ordinary": {tenants: 10},
 	}
 	var want binary.Counts

@@ -67,9 +67,18 @@ func (s *site) tenant(i int) *testbed.Proxy {
 
 func (s *site) up(flags ...string) binary.Migration {
 	s.t.Helper()
-	result := binary.JSON[binary.Report](s.t, s.management.Kubeconfig, append([]string{"up"}, flags...)...).Migrations[0]
+	report := binary.JSON[binary.Report](s.t, s.management.Kubeconfig, append([]string{"up"}, flags...)...)
+	result := report.Migrations[len(report.Migrations)-1]
 	s.t.Logf("up %v: %+v", flags, result.Changes)
 	return result
+}
+
+// freeLocks spares the wait for a killed run's Leases to expire.
+func (s *site) freeLocks() {
+	s.management.Delete(s.t, "coordination.k8s.io/v1", "Lease", platform.Namespace+"/cozystack-version-lock")
+	for _, c := range s.tenants {
+		c.Delete(s.t, "coordination.k8s.io/v1", "Lease", "kube-system/cozymigrate-rebind")
+	}
 }
 
 func (s *site) expectClass(i int, claim, class string) {
@@ -157,9 +166,12 @@ func TestATenantOutsideTheCanaryIsStillRestored(t *testing.T) {
 	<-reached
 	run.Kill()
 	proxy.Intercept(nil)
-	s.management.Delete(t, "coordination.k8s.io/v1", "Lease", platform.Namespace+"/cozystack-version-lock")
+	s.freeLocks()
 
+	var bystander testbed.Tally
+	s.tenant(1).Intercept(bystander.Count)
 	s.up("--tenants=elsewhere")
+	assert.Zero(t, bystander.Requests.Load())
 	s.expectClass(0, "data", "local")
 	platform.AwaitReady(t, s.tenants[0], "default", "web", 2)
 }
@@ -238,4 +250,56 @@ func TestTheAddressFitsWhereTheRunnerIs(t *testing.T) {
 	s.up()
 	assert.Zero(t, internal.Requests.Load())
 	s.expectClass(0, "data", "local")
+}
+
+func TestTheBrakeHoldsUntilTheFirstTenantHasItsClaimBack(t *testing.T) {
+	s := newSite(t)
+	var proxies []*testbed.Proxy
+	for i := range s.tenants {
+		proxies = append(proxies, s.tenant(i))
+		proxies[i].Intercept(testbed.Failing(http.MethodPost, "/persistentvolumeclaims", http.StatusForbidden, "no more"))
+	}
+	away := func() (n int) {
+		for _, c := range s.tenants {
+			if c.Get(t, "v1", "PersistentVolumeClaim", "default/data") == nil {
+				n++
+			}
+		}
+		return n
+	}
+	binary.Run(t, s.management.Kubeconfig, "up", "--max-failures=1").Expect(t, 4)
+	assert.Equal(t, 1, away())
+
+	output := binary.OK(t, s.management.Kubeconfig, "up", "--max-failures=1").Stdout
+	assert.Contains(t, output, "--max-failures=2")
+	assert.Equal(t, 1, away())
+
+	for _, proxy := range proxies {
+		proxy.Intercept(nil)
+	}
+	binary.OK(t, s.management.Kubeconfig, "up", "--max-failures=1", "--strict")
+	for i := range s.tenants {
+		s.expectClass(i, "data", "local")
+	}
+}
+
+func TestStorageVersionsInTenants(t *testing.T) {
+	s := newSite(t)
+	s.tenant(0)
+	s.tenant(1)
+	here := platform.OldWidgets(t, s.management, "example.com", 1)
+	first, second := platform.OldWidgets(t, s.tenants[0], "example.com", 3), platform.OldWidgets(t, s.tenants[1], "example.com", 3)
+	run := func(flags ...string) binary.Result {
+		return binary.Run(t, s.management.Kubeconfig, append([]string{"storage-versions"}, flags...)...)
+	}
+	assert.Contains(t, run("--tenants=t0").Expect(t, 2).Stderr, "--tenants needs --in=tenants")
+	assert.Contains(t, run("--in=tenants", "--dry-run", "--exit-code").Expect(t, 3).Stdout, "cluster t1/app")
+
+	run("--in=tenants", "--tenants=t0", "--strict").Expect(t, 3)
+	assert.Equal(t, []string{"v1"}, first.StoredVersions(t))
+	assert.Len(t, second.StoredVersions(t), 2)
+
+	run("--in=tenants", "--strict").Expect(t, 0)
+	assert.Equal(t, []string{"v1"}, second.StoredVersions(t))
+	assert.Len(t, here.StoredVersions(t), 2)
 }
