@@ -1,8 +1,11 @@
 package rebind_test
 
 import (
+	"context"
+	"flag"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,6 +26,17 @@ import (
 // inFlight is how many claims the program moves at once.
 const inFlight = 4
 
+var (
+	idleClaims = flag.Int("claims", 100, "how many claims BenchmarkRebind moves; BenchmarkManyClaims takes 2 and 20 times as many")
+	namespaces atomic.Int64
+)
+
+func startCluster(b *testing.B, controllerFlags ...string) *testbed.Cluster {
+	c := testbed.Start(b, testbed.Options{Controllers: true, ControllerFlags: controllerFlags})
+	platform.TenantClasses(b, c, "kubevirt", "fast")
+	return c
+}
+
 // BenchmarkRebind compares the program with the bare API calls, taking turns on the same cluster.
 func BenchmarkRebind(b *testing.B) {
 	for _, c := range []struct {
@@ -37,9 +51,9 @@ func BenchmarkRebind(b *testing.B) {
 			cluster := startCluster(b, c.flags...)
 			var bare, ours, longest time.Duration
 			for range c.rounds {
-				took, _ := measure(b, cluster, 100, func(_ string, claims []*corev1.PersistentVolumeClaim) { rebindBare(b, cluster, claims) })
+				took, _ := measure(b, cluster, *idleClaims, func(_ string, claims []*corev1.PersistentVolumeClaim) { rebindBare(b, cluster, claims) })
 				bare += took
-				took, outage := measure(b, cluster, 100, func(ns string, _ []*corev1.PersistentVolumeClaim) { rebindAll(b, cluster, ns) })
+				took, outage := measure(b, cluster, *idleClaims, func(ns string, _ []*corev1.PersistentVolumeClaim) { rebindAll(b, cluster, ns) })
 				ours, longest = ours+took, max(longest, outage)
 			}
 			b.ReportMetric(0, "ns/op")
@@ -58,7 +72,8 @@ func BenchmarkRebind(b *testing.B) {
 func BenchmarkManyClaims(b *testing.B) {
 	cluster := startCluster(b)
 	took := map[int]time.Duration{}
-	for _, count := range []int{200, 2000} {
+	few, many := 2**idleClaims, 20**idleClaims
+	for _, count := range []int{few, many} {
 		var peak float64
 		took[count], _ = measure(b, cluster, count, func(ns string, _ []*corev1.PersistentVolumeClaim) { peak = rebindAll(b, cluster, ns) })
 		b.ReportMetric(took[count].Seconds(), fmt.Sprint(count, "-claims-s"))
@@ -66,8 +81,8 @@ func BenchmarkManyClaims(b *testing.B) {
 		assert.Less(b, peak, 200.0)
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(took[2000])/float64(took[200]), "x-time")
-	assert.Less(b, float64(took[2000])/float64(took[200]), 12.0, "ten times the claims, and room for noise")
+	b.ReportMetric(float64(took[many])/float64(took[few]), "x-time")
+	assert.Less(b, float64(took[many])/float64(took[few]), 12.0, "ten times the claims, and room for noise")
 }
 
 // measure times a way of rebinding fresh claims, and the longest that any was away: from its delete to Bound.
@@ -137,20 +152,34 @@ func rebindBare(b *testing.B, c *testbed.Cluster, all []*corev1.PersistentVolume
 				return err
 			}
 			patchVolume(fmt.Sprintf(`"storageClassName":"fast","claimRef":{"uid":%q}`, claim.UID))
-			// Without a touch, it would mostly measure the PV controller's 15 s resync.
-			polls := 0
-			assert.NoError(b, kube.Await(ctx, time.Minute, func() (bool, error) {
-				if claim, err = claims.Get(ctx, old.Name, metav1.GetOptions{}); err != nil || claim.Status.Phase == corev1.ClaimBound {
-					return true, err
-				}
-				if polls++; polls%4 == 2 {
-					_, err = claims.Patch(ctx, old.Name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{"touch":"%d"}}}`, polls), metav1.PatchOptions{})
-				}
-				return false, err
-			}))
+			assert.NoError(b, awaitBound(ctx, c, claim))
 			patchVolume(`"persistentVolumeReclaimPolicy":"Delete"`)
 			return nil
 		})
 	}
 	require.NoError(b, workers.Wait())
+}
+
+// awaitBound touches a waiting claim when the program does: once its volume is Bound, and then after 750 ms and at
+// intervals that double. With no touch it would measure the PV controller's 15 s resync, and each further one can make
+// that controller lose a write and begin again.
+func awaitBound(ctx context.Context, c *testbed.Cluster, claim *corev1.PersistentVolumeClaim) error {
+	if err := kube.Await(ctx, time.Minute, func() (bool, error) {
+		volume, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+		return err == nil && volume.Status.Phase == corev1.VolumeBound, err
+	}); err != nil {
+		return err
+	}
+	claims := c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace)
+	nextTouch, interval := time.Now(), 750*time.Millisecond
+	return kube.Await(ctx, time.Minute, func() (bool, error) {
+		now, err := claims.Get(ctx, claim.Name, metav1.GetOptions{})
+		if err != nil || now.Status.Phase == corev1.ClaimBound || time.Now().Before(nextTouch) {
+			return err == nil && now.Status.Phase == corev1.ClaimBound, err
+		}
+		nextTouch, interval = time.Now().Add(interval), 2*interval
+		touch := fmt.Appendf(nil, `{"metadata":{"annotations":{"touch":"%s"}}}`, interval)
+		_, err = claims.Patch(ctx, claim.Name, types.MergePatchType, touch, metav1.PatchOptions{})
+		return false, err
+	})
 }

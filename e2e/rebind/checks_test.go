@@ -31,15 +31,15 @@ func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 	s.pod("web", "Running", "mounted")
 	s.pod("backup", "Succeeded", "completed")
 	patch := func(name, patch string, subresource ...string) {
-		s.Patch(t, "v1", "PersistentVolumeClaim", s.ns+"/"+name, patch, subresource...)
+		s.Patch(t, "v1", "PersistentVolumeClaim", s.NS+"/"+name, patch, subresource...)
 	}
 	patch("finalized", `{"metadata":{"finalizers":["kubernetes.io/pvc-protection","example.com/backup"]}}`)
 	patch("resizing", `{"status":{"conditions":[{"type":"FileSystemResizePending","status":"True"}]}}`, "status")
 	patch("growing", `{"spec":{"resources":{"requests":{"storage":"2Gi"}}}}`)
 	patch("opted-out", optOut)
-	platform.InfraClaim(t, s.Cluster, s.ns, "unbound", "kubevirt")
-	claims := s.Client.CoreV1().PersistentVolumeClaims(s.ns)
-	s.Deny(t, s.ns, "persistentvolumeclaims", "CREATE, DELETE, UPDATE", "request.name != {'CREATE': 'denied', 'DELETE': 'undeletable', 'UPDATE': 'frozen'}[request.operation]", func() error {
+	platform.InfraClaim(t, s.bed(), s.NS, "unbound", "kubevirt")
+	claims := s.Client.CoreV1().PersistentVolumeClaims(s.NS)
+	s.Deny(t, s.NS, "persistentvolumeclaims", "CREATE, DELETE, UPDATE", "request.name != {'CREATE': 'denied', 'DELETE': 'undeletable', 'UPDATE': 'frozen'}[request.operation]", func() error {
 		return claims.Delete(t.Context(), "undeletable", metav1.DeleteOptions{DryRun: []string{"All"}})
 	})
 
@@ -52,9 +52,9 @@ func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 		s.expectPending(result, name, reason)
 	}
 	assert.Equal(t, "skipped", result.Change("opted-out").Outcome)
-	binary.Run(t, s.Kubeconfig, s.args("--strict")...).Expect(t, 3)
+	binary.Run(t, s.Proxy.Kubeconfig, s.args("--strict")...).Expect(t, 3)
 
-	s.Patch(t, "v1", "Namespace", s.ns, optOut)
+	s.Patch(t, "v1", "Namespace", s.NS, optOut)
 	assert.Equal(t, binary.Counts{Skipped: 12}, s.expectUntouched().Counts)
 }
 
@@ -62,16 +62,16 @@ func TestATerminatingNamespaceIsLeftAlone(t *testing.T) {
 	s := newSite(t)
 	s.claim("data")
 	s.pod("web", "Running", "data")
-	s.Patch(t, "v1", "Pod", s.ns+"/web", `{"metadata":{"finalizers":["example.com/hold"]}}`)
-	s.Patch(t, "v1", "PersistentVolume", platform.VolumeName(s.ns, "data"), `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
-	s.Delete(t, "v1", "Namespace", s.ns)
+	s.Patch(t, "v1", "Pod", s.NS+"/web", `{"metadata":{"finalizers":["example.com/hold"]}}`)
+	s.Patch(t, "v1", "PersistentVolume", platform.VolumeName(s.NS, "data"), `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
+	s.Delete(t, "v1", "Namespace", s.NS)
 	s.expectPending(s.expectUntouched(), "data", "terminating")
 }
 
 func (s *site) quota(hard string) {
-	s.Applyf(s.t, `{apiVersion: v1, kind: ResourceQuota, metadata: {name: storage, namespace: %s}, spec: {hard: {%s}}}`, s.ns, hard)
+	s.Applyf(s.t, `{apiVersion: v1, kind: ResourceQuota, metadata: {name: storage, namespace: %s}, spec: {hard: {%s}}}`, s.NS, hard)
 	testbed.Eventually(s.t, "the quota to be counted", func() error {
-		quota, err := s.Client.CoreV1().ResourceQuotas(s.ns).Get(s.t.Context(), "storage", metav1.GetOptions{})
+		quota, err := s.Client.CoreV1().ResourceQuotas(s.NS).Get(s.t.Context(), "storage", metav1.GetOptions{})
 		if err == nil && fmt.Sprint(quota.Spec.Hard) != fmt.Sprint(quota.Status.Hard) {
 			err = fmt.Errorf("status is %v", quota.Status)
 		}
@@ -109,8 +109,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: %[1]s}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %[1]s}
-subjects: [{kind: ServiceAccount, name: default, namespace: %[1]s}]`, s.ns)
-	result := binary.JSON[binary.Migration](t, testbed.KubeconfigFile(t, s.As(t, s.ns, "default")), s.args()...)
+subjects: [{kind: ServiceAccount, name: default, namespace: %[1]s}]`, s.NS)
+	result := s.rebind("--as=system:serviceaccount:" + s.NS + ":default")
 	s.expectPending(result, "data", `cannot patch resource "persistentvolumeclaims"`)
 	s.expectClass("kubevirt", "data")
 }
@@ -119,18 +119,18 @@ func TestTheTargetClass(t *testing.T) {
 	s := newSite(t)
 	s.claim("data")
 	s.Apply(t, `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: nfs}, provisioner: nfs.example.com}`)
-	assert.Contains(t, binary.Run(t, s.Kubeconfig, s.args("--to=nfs")...).Expect(t, 1).Stderr, "moves no data")
+	assert.Contains(t, binary.Run(t, s.Proxy.Kubeconfig, s.args("--to=nfs")...).Expect(t, 1).Stderr, "moves no data")
 	s.expectPending(s.expectUntouched("--to=late", "--dry-run"), "data", "StorageClass late does not exist")
 
 	// The class arrives only once the run has seen that it is missing.
-	deliver := testbed.Before(http.MethodGet, "/pods", func() { platform.TenantClasses(t, s.Cluster, "late") })
-	s.proxy.Intercept(deliver)
+	deliver := testbed.Before(http.MethodGet, "/pods", func() { platform.TenantClasses(t, s.bed(), "late") })
+	s.Intercept(deliver)
 	s.rebind("--to=late")
 	s.expectClass("late", "data")
 }
 
 func TestAClassThatNeverComesLeavesTheClaimUntouched(t *testing.T) {
-	s := slowSite(t)
+	s := newSite(t)
 	s.claim("data")
 	s.expectPending(s.expectUntouched("--to=never"), "data", "does not exist")
 }
@@ -148,9 +148,9 @@ func TestBadJournalsAreRefused(t *testing.T) {
 		"garbage":   {"\x1b[2J{", "not valid JSON"},
 		"oversized": {strings.Repeat(" ", 200<<10), "over 128 KiB"},
 		"deep":      {strings.Repeat("[", 100<<10), "not valid JSON"},
-		"elsewhere": {journal("elsewhere", "kube-system", 1), "not reserved for"},
-		"copied":    {journal("newer", s.ns, 1), "another volume"},
-		"newer":     {journal("newer", s.ns, 2), "format 2"},
+		"elsewhere": {journal("elsewhere", "kube-system", 1), "is not reserved for"},
+		"copied":    {journal("newer", s.NS, 1), "another volume"},
+		"newer":     {journal("newer", s.NS, 2), "format 2"},
 	}
 	for name, c := range cases {
 		volume := s.volume(name)
@@ -158,12 +158,15 @@ func TestBadJournalsAreRefused(t *testing.T) {
 		_, err := s.Client.CoreV1().PersistentVolumes().Update(t.Context(), volume, metav1.UpdateOptions{})
 		assert.NoError(t, err)
 	}
-	s.Apply(t, `{apiVersion: v1, kind: Secret, metadata: {name: forged, namespace: kube-system, labels: {cozymigrate.cozystack.io/workload-journal: "true"}}, stringData: {journal.json: hunter2}}`)
+	s.Applyf(t, `
+apiVersion: v1
+kind: Secret
+metadata: {name: forged, namespace: %s, labels: {cozymigrate.cozystack.io/workload-journal: "true"}}
+stringData: {journal.json: hunter2}`, s.NS)
 
 	result := s.expectUntouched()
-	s.Delete(t, "v1", "Secret", "kube-system/forged")
 	for name, c := range cases {
-		s.expectPending(result, platform.VolumeName(s.ns, name), c[1])
+		s.expectPending(result, platform.VolumeName(s.NS, name), c[1])
 	}
 	s.expectPending(result, "forged", "damaged")
 	assert.NotContains(t, fmt.Sprint(result), "hunter2")

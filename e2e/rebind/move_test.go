@@ -26,7 +26,7 @@ func TestTheNewClaimIsTheOldOneWithAnotherClass(t *testing.T) {
 	s := newSite(t)
 	s.claim("data", func(c *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) {
 		c.Labels = map[string]string{"app": "shop"}
-		c.Annotations = map[string]string{"meta.helm.sh/release-name": "shop", "meta.helm.sh/release-namespace": "shop", corev1.BetaStorageClassAnnotation: "kubevirt"}
+		c.Annotations = map[string]string{"note": "mine", corev1.BetaStorageClassAnnotation: "kubevirt"}
 		v.Annotations[corev1.BetaStorageClassAnnotation] = "kubevirt"
 		c.Spec.VolumeMode, v.Spec.VolumeMode = new(corev1.PersistentVolumeBlock), new(corev1.PersistentVolumeBlock)
 	})
@@ -34,13 +34,13 @@ func TestTheNewClaimIsTheOldOneWithAnotherClass(t *testing.T) {
 		c.Labels, v.Spec.PersistentVolumeReclaimPolicy = map[string]string{"app": "shop"}, corev1.PersistentVolumeReclaimRetain
 	})
 	s.claim("unselected")
-	s.Patch(t, "v1", "PersistentVolumeClaim", s.ns+"/data", `{"metadata":{"ownerReferences":[`+s.operator("postgres")+`]}}`)
+	owner := strings.Replace(s.Controller("postgres"), "true", "false", 1)
+	s.Patch(t, "v1", "PersistentVolumeClaim", s.NS+"/data", `{"metadata":{"ownerReferences":[`+owner+`]}}`)
 	old := s.getClaim("data")
 
 	plan := s.expectUntouched("--dry-run", "-l", "app=shop")
 	assert.Equal(t, binary.Counts{Planned: 2}, plan.Counts)
 	warnings := strings.Join(plan.Change("data").Warnings, "\n")
-	assert.Contains(t, warnings, "Helm release shop/shop")
 	assert.Contains(t, warnings, "owned by Lease postgres")
 
 	assert.Equal(t, binary.Counts{Done: 2}, s.rebind("-l", "app=shop").Counts)
@@ -64,12 +64,12 @@ func TestTheNewClaimIsTheOldOneWithAnotherClass(t *testing.T) {
 func TestTheVolumeStaysRetainUntilTheNewClaimIsBound(t *testing.T) {
 	s := newSite(t)
 	s.claim("data")
-	s.Namespace(t, s.ns+"-other")
-	platform.InfraClaim(t, s.Cluster, s.ns+"-other", "data", "fast") // waits for any matching volume
+	s.Namespace(t, s.NS+"-other")
+	platform.InfraClaim(t, s.bed(), s.NS+"-other", "data", "fast") // waits for any matching volume
 
 	// For a while, the program is shown a claim that is not Bound.
 	var delayed atomic.Int64
-	s.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if testbed.Matches(r, http.MethodGet, claimsPath+"/data") && s.volume("data").Spec.StorageClassName == "fast" && delayed.Add(1) <= 12 {
 			claim := s.getClaim("data")
 			claim.Kind, claim.APIVersion, claim.Status.Phase = "PersistentVolumeClaim", "v1", corev1.ClaimPending
@@ -83,43 +83,35 @@ func TestTheVolumeStaysRetainUntilTheNewClaimIsBound(t *testing.T) {
 	s.rebind()
 	assert.Greater(t, delayed.Load(), int64(12))
 	s.expectClass("fast", "data")
-	assert.Nil(t, s.Get(t, "v1", "PersistentVolumeClaim", s.ns+"-other/data").Object["spec"].(map[string]any)["volumeName"])
+	assert.Nil(t, s.Get(t, "v1", "PersistentVolumeClaim", s.NS+"-other/data").Object["spec"].(map[string]any)["volumeName"])
 }
 
 func TestAClaimCreatedInTheGapIsLeftAlone(t *testing.T) {
 	s := newSite(t)
 	s.claim("data")
-	s.proxy.Intercept(testbed.Before(http.MethodPost, claimsPath, func() { platform.InfraClaim(t, s.Cluster, s.ns, "data", "kubevirt") }))
-	s.expectPending(s.rebind(), "data", "something else created a claim named data")
+	s.killAt(http.MethodPost)
+	s.Delete(t, "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding", "cozymigrate-rebind-"+s.NS)
+	testbed.Eventually(t, "the guard to lapse", s.Operator(s.ClaimManifest("data", "")).Reconcile)
 	intruder := s.getClaim("data")
-	s.expectPending(s.rebind(), "data", "something else created")
+	s.expectCode(s.rebind(), "data", "StillDown", "something else created a claim named data")
 	assert.Equal(t, intruder.UID, s.getClaim("data").UID)
 	assert.Equal(t, corev1.ClaimPending, s.getClaim("data").Status.Phase)
 	assert.Equal(t, corev1.PersistentVolumeReclaimRetain, s.volume("data").Spec.PersistentVolumeReclaimPolicy)
 
-	s.Delete(t, "v1", "PersistentVolumeClaim", s.ns+"/data") // as the remedy says
-	s.awaitGone("data")
+	s.Delete(t, "v1", "PersistentVolumeClaim", s.NS+"/data") // as the remedy says
+	s.awaitGone("v1", "PersistentVolumeClaim", s.NS+"/data")
 	s.rebind()
 	s.expectClass("fast", "data")
-}
-
-func (s *site) awaitGone(claim string) {
-	testbed.Eventually(s.t, "the claim to go", func() error {
-		if s.Get(s.t, "v1", "PersistentVolumeClaim", s.ns+"/"+claim) != nil {
-			return fmt.Errorf("%s exists", claim)
-		}
-		return nil
-	})
 }
 
 func TestTheOldClaimComesBackIfTheNewOneIsRefused(t *testing.T) {
 	s := newSite(t)
 	s.claim("data")
 	probe := s.getClaim("data")
-	probe.ResourceVersion, probe.Spec.StorageClassName = "", new("fast")
-	s.proxy.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
-		s.Deny(t, s.ns, "persistentvolumeclaims", "CREATE", "object.spec.storageClassName != 'fast'", func() error {
-			_, err := s.Client.CoreV1().PersistentVolumeClaims(s.ns).Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{"All"}})
+	probe.ResourceVersion, probe.Name, probe.Spec.StorageClassName = "", "probe", new("fast")
+	s.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
+		s.Deny(t, s.NS, "persistentvolumeclaims", "CREATE", "object.spec.storageClassName != 'fast'", func() error {
+			_, err := s.Client.CoreV1().PersistentVolumeClaims(s.NS).Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{"All"}})
 			return err
 		})
 	}))
@@ -130,24 +122,24 @@ func TestTheOldClaimComesBackIfTheNewOneIsRefused(t *testing.T) {
 func TestAPodThatAppearsBeforeTheDeleteStopsIt(t *testing.T) {
 	s := newSite(t)
 	old := s.claim("data")
-	s.proxy.Intercept(testbed.Before(http.MethodPatch, "/persistentvolumes/", func() { s.pod("late", "Running", "data") }))
+	s.Intercept(testbed.Before(http.MethodPatch, "/persistentvolumes/", func() { s.pod("late", "Running", "data") }))
 	s.expectPending(s.rebind(), "data", "Pod/late")
 	s.expectClass("kubevirt", "data")
 	assert.Equal(t, old.UID, s.getClaim("data").UID)
 }
 
 func TestAPodThatWinsTheRaceWithTheDeleteCostsNothing(t *testing.T) {
-	s := slowSite(t)
+	s := newSite(t)
 	s.claim("data")
-	s.proxy.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
+	s.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
 		s.pod("late", "Running", "data")
 		// The delete lands now, before a controller can note the pod on the claim and so fail its precondition.
-		s.Delete(t, "v1", "PersistentVolumeClaim", s.ns+"/data")
+		s.Delete(t, "v1", "PersistentVolumeClaim", s.NS+"/data")
 	}))
-	s.expectPending(s.rebind(), "data", "held by Pod/late")
+	s.expectCode(s.leaveDown(), "data", "LeftDown", "the old claim data is terminating, held by")
 
-	s.Delete(t, "v1", "Pod", s.ns+"/late")
-	s.awaitGone("data")
+	s.Delete(t, "v1", "Pod", s.NS+"/late")
+	s.awaitGone("v1", "PersistentVolumeClaim", s.NS+"/data")
 	s.rebind()
 	s.expectClass("fast", "data")
 }
@@ -159,7 +151,7 @@ func TestUnfinishedWorkComesFirstWhateverTheFlags(t *testing.T) {
 	s.claim("fresh", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
 		c.Labels = map[string]string{"only": "this"}
 	})
-	s.proxy.Intercept(testbed.Before(http.MethodPatch, platform.VolumeName(s.ns, "fresh"), func() { s.expectClass("fast", "data") }))
+	s.Intercept(testbed.Before(http.MethodPatch, platform.VolumeName(s.NS, "fresh"), func() { s.expectClass("fast", "data") }))
 	assert.Equal(t, binary.Counts{Done: 2}, s.rebind("-l", "only=this").Counts)
 	s.expectClass("fast", "data", "fresh")
 }
@@ -172,7 +164,7 @@ func TestADeadRunsDeleteCannotLandAfterItsJournalIsUndone(t *testing.T) {
 	s.expectClass("kubevirt", "data")
 
 	late := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion}}
-	err := s.Client.CoreV1().PersistentVolumeClaims(s.ns).Delete(t.Context(), "data", late)
+	err := s.Client.CoreV1().PersistentVolumeClaims(s.NS).Delete(t.Context(), "data", late)
 	assert.True(t, apierrors.IsConflict(err), err)
 }
 
@@ -183,11 +175,11 @@ func TestSIGTERMLetsTheClaimInFlightFinish(t *testing.T) {
 	var run *binary.Process
 	var started sync.WaitGroup
 	started.Add(1)
-	s.proxy.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
+	s.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
 		started.Wait()
 		run.Signal(syscall.SIGTERM)
 	}))
-	run = binary.Start(t, s.proxy.Kubeconfig, s.args("--concurrency=1")...)
+	run = binary.Start(t, s.Proxy.Kubeconfig, s.args("--concurrency=1")...)
 	started.Done()
 	run.Wait().Expect(t, 1)
 
@@ -199,18 +191,18 @@ func TestSIGTERMLetsTheClaimInFlightFinish(t *testing.T) {
 	s.expectClass("kubevirt", left)
 }
 
-func TestPodsAreNotListedForEachClaim(t *testing.T) {
+func TestAPodIsSeenHoweverManyThereAreAndWhateverWatchesSay(t *testing.T) {
 	s := newSite(t)
-	const claims = 12
+	const claims = 22
 	platform.Times(claims, func(i int) { s.claim(fmt.Sprint("c", i)) })
-	platform.Times(250, func(i int) { s.pod(fmt.Sprint("web", i), "Succeeded") })
-	var lists atomic.Int64
 	var late sync.Once
-	s.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if testbed.Matches(r, http.MethodGet, "/pods") {
-			lists.Add(1)
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.URL.Query().Has("watch") {
+			w.(http.Flusher).Flush()
+			<-r.Context().Done()
+			return
 		}
-		// A pod that only the watch can tell of, for a claim that has not had its turn.
+		// The pod is for a claim that has not had its turn.
 		if testbed.Matches(r, http.MethodDelete, claimsPath) {
 			late.Do(func() {
 				s.pod("late", "Running", map[bool]string{false: "c0", true: "c1"}[strings.HasSuffix(r.URL.Path, "/c0")])
@@ -221,6 +213,4 @@ func TestPodsAreNotListedForEachClaim(t *testing.T) {
 	result := s.rebind("--concurrency=1")
 	assert.Equal(t, binary.Counts{Done: claims - 1, Pending: 1}, result.Counts)
 	assert.Contains(t, fmt.Sprint(result.Changes), "Pod/late began to use")
-	const pages, passes = 3, 4 // the plan, the start of the watch, the claim in use, the plan again
-	assert.LessOrEqual(t, lists.Load(), int64(pages*passes+1))
 }

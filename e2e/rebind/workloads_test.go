@@ -21,17 +21,17 @@ import (
 const restart = "--in-use=restart"
 
 func (s *site) set(name string) *appsv1.StatefulSet {
-	set, err := s.Client.AppsV1().StatefulSets(s.ns).Get(s.t.Context(), name, metav1.GetOptions{})
+	set, err := s.Client.AppsV1().StatefulSets(s.NS).Get(s.t.Context(), name, metav1.GetOptions{})
 	require.NoError(s.t, err)
 	return set
 }
 
 func (s *site) expectNoWorkloadJournal() {
-	assert.Empty(s.t, s.Raw(s.t, "secrets/kube-system/cozymigrate-"))
+	assert.Empty(s.t, s.Traces())
 }
 
 func (s *site) budget(app, rule string) {
-	s.Applyf(s.t, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %[1]s, namespace: %[2]s}, spec: {%[3]s, selector: {matchLabels: {app: %[1]s}}}}`, app, s.ns, rule)
+	s.Applyf(s.t, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %[1]s, namespace: %[2]s}, spec: {%[3]s, selector: {matchLabels: {app: %[1]s}}}}`, app, s.NS, rule)
 }
 
 func (s *site) autoscaler(name, owner string) {
@@ -39,7 +39,7 @@ func (s *site) autoscaler(name, owner string) {
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {name: %[1]s, namespace: %[2]s, ownerReferences: [%[3]s]}
-spec: {minReplicas: 1, maxReplicas: 5, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: %[1]s}}`, name, s.ns, owner)
+spec: {minReplicas: 1, maxReplicas: 5, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: %[1]s}}`, name, s.NS, owner)
 }
 
 func TestDeploymentsStopOnceForAllTheirClaims(t *testing.T) {
@@ -47,21 +47,21 @@ func TestDeploymentsStopOnceForAllTheirClaims(t *testing.T) {
 	for _, name := range []string{"a", "shared", "c", "done"} {
 		s.claim(name)
 	}
-	platform.Deployment(t, s.Cluster, s.ns, "web", 2, "a", "shared")
+	platform.Deployment(t, s.bed(), s.NS, "web", 2, "a", "shared")
 	s.Applyf(t, `{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: worker, namespace: %s}, spec: {replicas: 3, selector: {matchLabels: {app: worker}}, template: {metadata: {labels: {app: worker}}, spec: %s}}}`,
-		s.ns, platform.PodSpec("", "shared", "c"))
-	platform.AwaitReady(t, s.Cluster, s.ns, "worker", 3)
+		s.NS, platform.PodSpec("", "shared", "c"))
+	platform.AwaitReady(t, s.bed(), s.NS, "worker", 3)
 	s.autoscaler("web", "")
 	s.pod("backup", "Succeeded", "done")
 	s.expectPending(s.expectUntouched(), "a", "Pod/web-")
 
-	generation := s.Get(t, "apps/v1", "Deployment", s.ns+"/web").GetGeneration()
+	generation := s.Get(t, "apps/v1", "Deployment", s.NS+"/web").GetGeneration()
 	assert.Zero(t, s.rebind(restart).Counts.Pending)
 	s.expectClass("fast", "a", "shared", "c", "done")
-	platform.AwaitReady(t, s.Cluster, s.ns, "web", 2)
-	platform.AwaitReady(t, s.Cluster, s.ns, "worker", 3)
-	assert.Equal(t, generation+2, s.Get(t, "apps/v1", "Deployment", s.ns+"/web").GetGeneration(), "down once, and up once")
-	assert.Nil(t, s.Get(t, "v1", "Pod", s.ns+"/backup"))
+	platform.AwaitReady(t, s.bed(), s.NS, "web", 2)
+	platform.AwaitReady(t, s.bed(), s.NS, "worker", 3)
+	assert.Equal(t, generation+2, s.Get(t, "apps/v1", "Deployment", s.NS+"/web").GetGeneration(), "down once, and up once")
+	assert.Nil(t, s.Get(t, "v1", "Pod", s.NS+"/backup"))
 	s.expectNoWorkloadJournal()
 }
 
@@ -72,20 +72,20 @@ func TestSomeWorkloadsAreNeverRestarted(t *testing.T) {
 	}
 	s.pod("bare", "Running", "bare")
 	s.pod("scratch", "Running", "scratch-tmp")
-	s.Patch(t, "v1", "PersistentVolumeClaim", s.ns+"/scratch-tmp",
-		fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Pod","name":"scratch","uid":%q,"controller":true}]}}`, s.Get(t, "v1", "Pod", s.ns+"/scratch").GetUID()))
+	s.Patch(t, "v1", "PersistentVolumeClaim", s.NS+"/scratch-tmp",
+		fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Pod","name":"scratch","uid":%q,"controller":true}]}}`, s.Get(t, "v1", "Pod", s.NS+"/scratch").GetUID()))
 	s.Applyf(t, `{apiVersion: batch/v1, kind: Job, metadata: {name: import, namespace: %s}, spec: {template: {metadata: {labels: {app: import}}, spec: %s}}}`,
-		s.ns, platform.PodSpec("restartPolicy: Never", "job"))
-	platform.AwaitReady(t, s.Cluster, s.ns, "import", 1)
-	platform.Deployment(t, s.Cluster, s.ns, "operated", 1, "operated")
-	platform.Deployment(t, s.Cluster, s.ns, "keda", 1, "keda")
-	platform.StatefulSet(t, s.Cluster, s.ns, "pg", 1)
-	platform.StatefulSet(t, s.Cluster, s.ns, "rolling", 2)
-	s.autoscaler("keda", s.operator("scaled-object"))
-	owned := `{"metadata":{"ownerReferences":[` + s.operator("operator") + `]}}`
-	s.Patch(t, "apps/v1", "Deployment", s.ns+"/operated", owned)
-	s.Patch(t, "apps/v1", "StatefulSet", s.ns+"/pg", owned)
-	s.Patch(t, "apps/v1", "StatefulSet", s.ns+"/rolling", `{"spec":{"updateStrategy":{"rollingUpdate":{"partition":2}},"template":{"metadata":{"annotations":{"new":"yes"}}}}}`)
+		s.NS, platform.PodSpec("restartPolicy: Never", "job"))
+	platform.AwaitReady(t, s.bed(), s.NS, "import", 1)
+	platform.Deployment(t, s.bed(), s.NS, "operated", 1, "operated")
+	platform.Deployment(t, s.bed(), s.NS, "keda", 1, "keda")
+	platform.StatefulSet(t, s.bed(), s.NS, "pg", 1)
+	platform.StatefulSet(t, s.bed(), s.NS, "rolling", 2)
+	s.autoscaler("keda", s.Controller("scaled-object"))
+	owned := `{"metadata":{"ownerReferences":[` + s.Controller("operator") + `]}}`
+	s.Patch(t, "apps/v1", "Deployment", s.NS+"/operated", owned)
+	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/pg", owned)
+	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/rolling", `{"spec":{"updateStrategy":{"rollingUpdate":{"partition":2}},"template":{"metadata":{"annotations":{"new":"yes"}}}}}`)
 	testbed.Eventually(t, "the rollout to begin", func() error {
 		if status := s.set("rolling").Status; status.CurrentRevision == status.UpdateRevision {
 			return fmt.Errorf("%+v", status)
@@ -104,14 +104,14 @@ func TestSomeWorkloadsAreNeverRestarted(t *testing.T) {
 
 func TestAStatefulSetGoesOneReplicaAtATime(t *testing.T) {
 	s := newSite(t)
-	platform.StatefulSet(t, s.Cluster, s.ns, "db", 3)
-	s.Patch(t, "apps/v1", "StatefulSet", s.ns+"/db", `{"metadata":{"labels":{"kustomize.toolkit.fluxcd.io/name":"apps","kustomize.toolkit.fluxcd.io/namespace":"flux-system"}}}`)
+	platform.StatefulSet(t, s.bed(), s.NS, "db", 3)
+	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/db", `{"metadata":{"labels":{"team":"shop"}}}`)
 	s.budget("db", "maxUnavailable: 1")
 	old := s.set("db")
 
 	var breaches platform.Breaches
 	down := map[string]bool{}
-	platform.Watch(t, s.Client.CoreV1().Pods(s.ns), func(pod *corev1.Pod, deleted bool) {
+	platform.Watch(t, s.Client.CoreV1().Pods(s.NS), func(pod *corev1.Pod, deleted bool) {
 		if down[pod.Name] = true; !deleted && pod.DeletionTimestamp == nil && pod.Status.Phase == corev1.PodRunning {
 			delete(down, pod.Name)
 		}
@@ -120,7 +120,7 @@ func TestAStatefulSetGoesOneReplicaAtATime(t *testing.T) {
 		}
 	})
 	var evictions atomic.Int64
-	s.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if testbed.Matches(r, http.MethodPost, "/eviction") {
 			evictions.Add(1)
 		}
@@ -128,7 +128,6 @@ func TestAStatefulSetGoesOneReplicaAtATime(t *testing.T) {
 	})
 	result := s.rebind(restart)
 	assert.Equal(t, binary.Counts{Done: 1}, result.Counts)
-	assert.Contains(t, fmt.Sprint(result.Change("db").Warnings), "Flux Kustomization flux-system/apps")
 	assert.Empty(t, breaches.List())
 	assert.GreaterOrEqual(t, evictions.Load(), int64(3))
 	s.expectClass("fast", "data-db-0", "data-db-1", "data-db-2")
@@ -143,13 +142,13 @@ func TestAStatefulSetGoesOneReplicaAtATime(t *testing.T) {
 }
 
 func TestADisruptionBudgetHolds(t *testing.T) {
-	s := slowSite(t)
-	platform.StatefulSet(t, s.Cluster, s.ns, "db", 2)
+	s := newSite(t)
+	platform.StatefulSet(t, s.bed(), s.NS, "db", 2)
 	s.budget("db", "minAvailable: 2")
-	old, pod := s.set("db"), s.Get(t, "v1", "Pod", s.ns+"/db-1")
+	old, pod := s.set("db"), s.Get(t, "v1", "Pod", s.NS+"/db-1")
 
 	s.expectPending(s.rebind(restart), "db", "disruption budget")
-	assert.Equal(t, pod.GetUID(), s.Get(t, "v1", "Pod", s.ns+"/db-1").GetUID())
+	assert.Equal(t, pod.GetUID(), s.Get(t, "v1", "Pod", s.NS+"/db-1").GetUID())
 	assert.Equal(t, old.UID, s.set("db").UID)
 	assert.Equal(t, old.Spec, s.set("db").Spec)
 	s.expectClass("kubevirt", "data-db-0", "data-db-1")
@@ -159,10 +158,10 @@ func TestADisruptionBudgetHolds(t *testing.T) {
 func TestAnIdleClaimDoesNotRaceItsStatefulSet(t *testing.T) {
 	s := newSite(t)
 	s.quota(`pods: "0"`) // so that the replica is wanted, but has no pod
-	platform.StatefulSet(t, s.Cluster, s.ns, "db", 0)
+	platform.StatefulSet(t, s.bed(), s.NS, "db", 0)
 	s.claim("data-db-0")
 	s.claim("data-db-1")
-	s.Patch(t, "apps/v1", "StatefulSet", s.ns+"/db", `{"spec":{"replicas":1,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}`)
+	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/db", `{"spec":{"replicas":1,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}`)
 
 	result := s.rebind()
 	s.expectPending(result, "data-db-0", "empty one")
@@ -177,46 +176,42 @@ func TestAnIdleClaimDoesNotRaceItsStatefulSet(t *testing.T) {
 
 func TestASetIsNotMadeAnewWhileASpareClaimIsAway(t *testing.T) {
 	s := newSite(t)
-	platform.StatefulSet(t, s.Cluster, s.ns, "db", 1)
-	s.Patch(t, "apps/v1", "StatefulSet", s.ns+"/db", `{"spec":{"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}`)
+	platform.StatefulSet(t, s.bed(), s.NS, "db", 1)
+	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/db", `{"spec":{"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}`)
 	old := s.set("db")
 	s.claim("data-db-1", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
 		c.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(old, appsv1.SchemeGroupVersion.WithKind("StatefulSet"))}
 	})
 
-	s.proxy.Intercept(testbed.Failing(http.MethodPost, claimsPath, 403, "denied"))
-	s.expectPending(s.rebind(restart), "db", "data-db-1 is unfinished")
+	s.killAt(http.MethodPost)
+	s.Intercept(testbed.Failing(http.MethodPost, claimsPath, 403, "denied"))
+	s.expectCode(s.rebind(restart), "db", "HeldBack", "data-db-1 is down")
 	assert.Equal(t, old.UID, s.set("db").UID)
 
-	s.proxy.Intercept(nil)
+	s.Intercept(nil)
 	assert.Zero(t, s.rebind(restart).Counts.Pending)
 	s.expectClass("fast", "data-db-0", "data-db-1")
+	assert.True(t, metav1.IsControlledBy(s.getClaim("data-db-1"), s.set("db")), "the spare claim belongs to the new set")
 }
 
-func TestAClaimThatIsAwayStaysPendingWhenItsWorkloadIsDone(t *testing.T) {
+func TestAWorkloadStaysDownWhileItsClaimIsAway(t *testing.T) {
 	s := newSite(t)
-	s.claim("away")
-	s.claim("other")
-	platform.Deployment(t, s.Cluster, s.ns, "web", 1, "away", "other")
-	var failedOnce atomic.Bool
-	s.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if testbed.Matches(r, http.MethodPost, claimsPath) && strings.Contains(testbed.Body(r), "away") ||
-			testbed.Matches(r, http.MethodPatch, platform.VolumeName(s.ns, "other")) && !failedOnce.Swap(true) {
-			testbed.Refuse(w, http.StatusForbidden, "denied")
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
-	s.expectPending(s.rebind(restart), "away", "neither the new claim nor the old one")
+	s.Claims("away", "other")
+	platform.Deployment(t, s.bed(), s.NS, "web", 1, "away", "other")
+	s.Intercept(testbed.Failing(http.MethodPost, claimsPath, 403, "denied"))
+	s.expectCode(s.leaveDown(restart), "web", "LeftDown", "neither the new claim nor the old one")
+	platform.AwaitReady(t, s.bed(), s.NS, "web", 0)
+	s.expectClass("kubevirt", "other")
 
-	s.proxy.Intercept(nil)
+	s.Intercept(nil)
 	assert.Zero(t, s.rebind(restart).Counts.Pending)
-	s.expectClass("fast", "away", "other")
+	s.expectMoved("away", "other")
+	platform.AwaitReady(t, s.bed(), s.NS, "web", 1)
 }
 
 func TestTheTemplatesOfASetAtZeroAreCorrected(t *testing.T) {
 	s := newSite(t)
-	platform.StatefulSet(t, s.Cluster, s.ns, "db", 0)
+	platform.StatefulSet(t, s.bed(), s.NS, "db", 0)
 	s.claim("data-db-0")
 	assert.Equal(t, binary.Counts{Done: 2}, s.rebind(restart).Counts)
 	s.expectClass("fast", "data-db-0")
@@ -226,17 +221,17 @@ func TestTheTemplatesOfASetAtZeroAreCorrected(t *testing.T) {
 func TestARunWithOtherFlagsRestoresWhatAKilledOneStopped(t *testing.T) {
 	s := newSite(t)
 	s.claim("files")
-	platform.Deployment(t, s.Cluster, s.ns, "web", 2, "files")
+	platform.Deployment(t, s.bed(), s.NS, "web", 2, "files")
 	s.killAt(http.MethodPost, restart)
-	platform.AwaitReady(t, s.Cluster, s.ns, "web", 0)
+	platform.AwaitReady(t, s.bed(), s.NS, "web", 0)
 	s.rebind("-n", "default")
-	platform.AwaitReady(t, s.Cluster, s.ns, "web", 2)
+	platform.AwaitReady(t, s.bed(), s.NS, "web", 2)
 
-	platform.StatefulSet(t, s.Cluster, s.ns, "db", 2)
+	platform.StatefulSet(t, s.bed(), s.NS, "db", 2)
 	s.killAt(http.MethodPost, restart)
-	assert.Nil(t, s.Get(t, "apps/v1", "StatefulSet", s.ns+"/db"))
+	assert.Nil(t, s.Get(t, "apps/v1", "StatefulSet", s.NS+"/db"))
 	s.rebind("-n", "default")
-	platform.AwaitReady(t, s.Cluster, s.ns, "db", 2)
+	platform.AwaitReady(t, s.bed(), s.NS, "db", 2)
 	s.expectClass("fast", "files", "data-db-1")
 	s.expectClass("kubevirt", "data-db-0")
 	s.expectNoWorkloadJournal()

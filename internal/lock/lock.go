@@ -27,13 +27,29 @@ const (
 	// trustFor is shorter than the lease, so a holder gives up before anyone can take over.
 	trustFor   = 10 * time.Second
 	renewEvery = time.Second
+	// maxDoubt bounds the pause of PauseInDoubt.
+	maxDoubt = 5 * time.Minute
+	// YieldToLiveHolder waits at least minWait, since a holder may be about to finish, and at most maxWait, since a
+	// Lease can claim any duration.
+	minWait = 3 * time.Second
+	maxWait = time.Minute
 )
 
 // ErrLost is the cause with which work is stopped when the Lease could not be kept.
 var ErrLost = errors.New("lost the lock, so another runner may have taken over; run again to finish what is left")
 
-// Lock is a Lease that expires by itself.
+// ErrBusy is the error of YieldToLiveHolder.
+var ErrBusy = errors.New("it is held")
+
+// Lock is a Lease that expires by itself. Waiting for it compares no clocks: it has expired once this process has
+// seen it unchanged for its duration.
 type Lock struct {
+	// PauseInDoubt makes the work's requests wait while the Lease cannot be renewed, instead of ending the work.
+	// They go on if the Lease turns out to have had no other holder. It is for work that outlasts an outage.
+	PauseInDoubt bool
+	// YieldToLiveHolder makes Hold give up with ErrBusy when it sees that another holder keeps renewing the Lease.
+	YieldToLiveHolder bool
+
 	client          kubernetes.Interface
 	namespace, name string
 	identity        string
@@ -43,7 +59,8 @@ type Lock struct {
 // New names a Lease. The client should have no rate limit, or a busy run could starve its own renewals.
 func New(client kubernetes.Interface, namespace, name string, log *slog.Logger) *Lock {
 	host, _ := os.Hostname() // only a hint for people; the suffix makes it unique
-	return &Lock{client, namespace, name, host + "_" + strings.ToLower(rand.Text()[:8]), log}
+	identity := host + "_" + strings.ToLower(rand.Text()[:8])
+	return &Lock{client: client, namespace: namespace, name: name, identity: identity, log: log}
 }
 
 // Identity is this process's name as a holder.
@@ -71,7 +88,10 @@ func (l *Lock) Hold(ctx context.Context, work func(context.Context) error) error
 	resigned := make(chan struct{})
 	go func() {
 		defer close(resigned)
-		elector.Run(klog.NewContext(electing, klog.Logger{})) // silent: tenure reports what matters
+		// An election ends when renewals have failed for a while. It is silent, since the tenure reports what matters.
+		for electing.Err() == nil && tenure.check() == nil {
+			elector.Run(klog.NewContext(electing, klog.Logger{}))
+		}
 	}()
 	defer func() {
 		resign()
@@ -83,7 +103,12 @@ func (l *Lock) Hold(ctx context.Context, work func(context.Context) error) error
 
 	select {
 	case <-tenure.began:
-		return work(kube.Guarded(workCtx, tenure.check))
+		return work(kube.Guarded(workCtx, func() error {
+			if err := tenure.await(workCtx); err != nil {
+				return err
+			}
+			return kube.Guard(ctx) // The caller may hold a lock of its own.
+		}))
 	case <-workCtx.Done():
 		return fmt.Errorf("waiting for %s: %w", l, context.Cause(workCtx))
 	}
@@ -99,6 +124,7 @@ func (l *Lock) Confirm(ctx context.Context) error {
 }
 
 // Holder returns the holder that the Lease names, if any, and whether its time has run out by this machine's clock.
+// That is only good for display.
 func (l *Lock) Holder(ctx context.Context) (holder string, expired bool, err error) {
 	lease, err := l.client.CoordinationV1().Leases(l.namespace).Get(ctx, l.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -108,7 +134,8 @@ func (l *Lock) Holder(ctx context.Context) (holder string, expired bool, err err
 		return "", false, fmt.Errorf("%s: %w", l, err)
 	}
 	record := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
-	return record.HolderIdentity, time.Since(record.RenewTime.Time) > time.Duration(record.LeaseDurationSeconds)*time.Second, nil
+	duration := time.Duration(record.LeaseDurationSeconds) * time.Second
+	return record.HolderIdentity, time.Since(record.RenewTime.Time) > duration, nil
 }
 
 // release is our own, because client-go's trusts its last look at the Lease and can free a successor's.

@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"sync"
@@ -8,6 +9,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/cozystack/cozymigrate/internal/kube"
 )
 
 // tenure watches client-go's election from between it and the Lease. The election alone notices a loss late,
@@ -21,6 +24,9 @@ type tenure struct {
 	// Only the election's goroutine touches these while it runs.
 	tried      bool
 	waitingFor string
+	// waitingSince is when another holder was first seen, and lastSeen is the record as it was last read.
+	waitingSince time.Time
+	lastSeen     []byte
 
 	mu    sync.Mutex
 	until time.Time // zero until the Lease is ours
@@ -30,17 +36,33 @@ type tenure struct {
 func (t *tenure) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := t.Interface.Get(ctx)
 	switch {
-	case apierrors.IsNotFound(err): // the election creates it
+	case apierrors.IsNotFound(err) && t.inDoubt():
+		t.lose() // Nothing shows who has held it meanwhile.
+	case apierrors.IsNotFound(err): // The election creates it.
 	case err != nil:
 		t.giveUpUnlessHeld(err)
 	case record.HolderIdentity == t.Identity():
 	case t.held():
 		t.lose()
-	case record.HolderIdentity != "" && record.HolderIdentity != t.waitingFor:
-		t.waitingFor = record.HolderIdentity
-		t.lock.log.Info("waiting for the lock", "holder", t.waitingFor)
+	case record.HolderIdentity != "":
+		t.waitFor(record.HolderIdentity, raw)
 	}
 	return record, raw, err
+}
+
+func (t *tenure) waitFor(holder string, record []byte) {
+	if holder != t.waitingFor {
+		t.waitingFor = holder
+		t.lock.log.Info("waiting for the lock", "holder", holder)
+	}
+	if t.lastSeen == nil {
+		t.waitingSince, t.lastSeen = time.Now(), record
+	}
+	renewed, waited := !bytes.Equal(record, t.lastSeen), time.Since(t.waitingSince)
+	t.lastSeen = record
+	if t.lock.YieldToLiveHolder && (renewed && waited > minWait || waited > maxWait) {
+		t.end(fmt.Errorf("%w by %s", ErrBusy, holder))
+	}
 }
 
 func (t *tenure) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
@@ -69,14 +91,42 @@ func (t *tenure) renew(write func() error) error {
 		close(t.began)
 	}
 	t.until = sent.Add(trustFor)
-	time.AfterFunc(time.Until(t.until), func() { _ = t.check() }) // stops work that makes no requests
+	// This stops work that makes no requests.
+	time.AfterFunc(time.Until(t.until.Add(t.doubtAllowed())), func() { _ = t.check() })
 	return nil
 }
 
-// check fails from the first moment the Lease is not known to be ours, and for good.
+func (t *tenure) doubtAllowed() time.Duration {
+	if t.lock.PauseInDoubt {
+		return maxDoubt
+	}
+	return 0
+}
+
+// inDoubt tells that the Lease was ours, and has not been renewed in time.
+func (t *tenure) inDoubt() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !t.until.IsZero() && !time.Now().Before(t.until)
+}
+
+// await returns nil only while the Lease is known to be ours.
+func (t *tenure) await(ctx context.Context) error {
+	for {
+		doubt := t.inDoubt()
+		if err := t.check(); err != nil || !doubt {
+			return err
+		}
+		if kube.Sleep(ctx, 100*time.Millisecond) != nil {
+			return fmt.Errorf("%s cannot be renewed, so the API server seems to be away", t.lock)
+		}
+	}
+}
+
+// check fails, and for good, once the Lease has had another holder or has been in doubt for too long.
 func (t *tenure) check() error {
 	t.mu.Lock()
-	lost := t.lost || !t.until.IsZero() && !time.Now().Before(t.until)
+	lost := t.lost || !t.until.IsZero() && !time.Now().Before(t.until.Add(t.doubtAllowed()))
 	t.mu.Unlock()
 	if lost {
 		t.lose()
@@ -101,6 +151,7 @@ func (t *tenure) held() bool {
 // giveUpUnlessHeld ends the wait: the transport has retried already. A holder goes on until its time is up.
 func (t *tenure) giveUpUnlessHeld(err error) {
 	if !t.held() {
-		t.end(fmt.Errorf("%w; the namespace must exist (--namespace), and the runner must be allowed to get, create and update the Lease", err))
+		t.end(fmt.Errorf("%w; the namespace must exist (--namespace), "+
+			"and the runner must be allowed to get, create and update the Lease", err))
 	}
 }

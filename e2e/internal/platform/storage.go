@@ -49,7 +49,10 @@ func Claim(t testbed.T, c *testbed.Cluster, namespace, name string, tweaks ...Tw
 		},
 	}
 	volume := &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: VolumeName(namespace, name), Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": Provisioner}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: VolumeName(namespace, name), Labels: map[string]string{SiteLabel: namespace},
+			Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": Provisioner},
+		},
 		Spec: corev1.PersistentVolumeSpec{
 			StorageClassName: "kubevirt", AccessModes: modes, Capacity: size,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,

@@ -98,12 +98,17 @@ func CheckClaim(t testbed.T, c *testbed.Cluster, namespace, name, class string) 
 	return nil
 }
 
-// RemoveClaims deletes a namespace's workloads, claims and volumes, so that a later run does not find them.
+// RemoveClaims deletes a namespace's workloads, claims, volumes and guards, so that a later run does not find them.
 func RemoveClaims(t testbed.T, c *testbed.Cluster, namespace string) {
 	t.Helper()
 	ctx, all, now := context.WithoutCancel(t.Context()), metav1.ListOptions{}, metav1.DeleteOptions{GracePeriodSeconds: new(int64)}
 	testbed.Must(t, c.Client.AppsV1().Deployments(namespace).DeleteCollection(ctx, now, all))
 	testbed.Must(t, c.Client.AppsV1().StatefulSets(namespace).DeleteCollection(ctx, now, all))
+	testbed.Must(t, c.Client.AppsV1().ReplicaSets(namespace).DeleteCollection(ctx, now, all))
+	testbed.Must(t, c.Client.CoreV1().Pods(namespace).DeleteCollection(ctx, now, all))
+	admission, guards := c.Client.AdmissionregistrationV1(), metav1.ListOptions{LabelSelector: GuardLabel + "=" + namespace}
+	testbed.Must(t, admission.ValidatingAdmissionPolicyBindings().DeleteCollection(ctx, now, guards))
+	testbed.Must(t, admission.ValidatingAdmissionPolicies().DeleteCollection(ctx, now, guards))
 	etcd := c.Etcd(t)
 	defer etcd.Close()
 	// Straight from the store, since no driver is there to delete a volume.

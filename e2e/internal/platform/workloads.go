@@ -4,7 +4,10 @@ import (
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	"github.com/cozystack/cozymigrate/internal/testbed"
 )
@@ -39,7 +42,13 @@ func StatefulSet(t testbed.T, c *testbed.Cluster, namespace, name string, replic
 	for i := range replicas {
 		Claim(t, c, namespace, fmt.Sprintf("data-%s-%d", name, i), tweaks...)
 	}
-	c.Applyf(t, `
+	Create(t, c, SetManifest(namespace, name, replicas))
+	AwaitReady(t, c, namespace, name, replicas)
+}
+
+// SetManifest is the StatefulSet that StatefulSet creates.
+func SetManifest(namespace, name string, replicas int) string {
+	return fmt.Sprintf(`
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: %[1]s, namespace: %[2]s}
@@ -51,8 +60,32 @@ spec:
   template: {metadata: {labels: {app: %[1]s}}, spec: %[4]s}
   volumeClaimTemplates:
     - metadata: {name: data}
-      spec: {storageClassName: kubevirt, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`, name, namespace, replicas, PodSpec(""))
-	AwaitReady(t, c, namespace, name, replicas)
+      spec: %[5]s`, name, namespace, replicas, PodSpec(""), ClaimSpec)
+}
+
+// ClaimSpec is a YAML flow mapping for a claim of class kubevirt.
+const ClaimSpec = "{storageClassName: kubevirt, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}"
+
+// Parse reads one YAML document.
+func Parse(t testbed.T, manifest string) *unstructured.Unstructured {
+	t.Helper()
+	object := &unstructured.Unstructured{}
+	testbed.Must(t, yaml.Unmarshal([]byte(manifest), object))
+	return object
+}
+
+// Create makes an object of a built-in kind as kubectl create does, so that no source declares its fields.
+func Create(t testbed.T, c *testbed.Cluster, manifest string) {
+	t.Helper()
+	testbed.Must(t, TryCreate(t, c, manifest))
+}
+
+// TryCreate is Create for a request that may be refused.
+func TryCreate(t testbed.T, c *testbed.Cluster, manifest string) error {
+	object := Parse(t, manifest)
+	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+	_, err := c.Dynamic.Resource(resource).Namespace(object.GetNamespace()).Create(t.Context(), object, metav1.CreateOptions{})
+	return err
 }
 
 // AwaitReady waits until an app has exactly so many pods, all running and under a controller.

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -14,7 +16,17 @@ import (
 	"github.com/cozystack/cozymigrate/internal/kube"
 )
 
-// Small helpers over client-go.
+const (
+	kindClaim       = "PersistentVolumeClaim"
+	kindDeployment  = "Deployment"
+	kindReplicaSet  = "ReplicaSet"
+	kindStatefulSet = "StatefulSet"
+
+	// fieldManager is what the server makes of our user agent.
+	fieldManager = "cozymigrate"
+)
+
+var dryRun = []string{metav1.DryRunAll}
 
 // metadataPatch is the metadata of a JSON merge patch. UID and ResourceVersion are preconditions.
 type metadataPatch struct {
@@ -28,20 +40,23 @@ type metadataPatch struct {
 func (m metadataPatch) bytes() []byte { return encode(map[string]metadataPatch{"metadata": m}) }
 
 func encode[T any](patch T) []byte {
-	data, _ := json.Marshal(patch) // plain structs always encode
+	data, _ := json.Marshal(patch) // Plain structs always encode.
 	return data
 }
 
-// find reads an object, or returns nil if there is none.
-func find[T any](ctx context.Context, get func(context.Context, string, metav1.GetOptions) (*T, error), name string) (*T, error) {
-	object, err := get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	return object, nil
+func (c *cluster) getClaim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
+	return kube.Get(ctx, c.client.CoreV1().PersistentVolumeClaims(namespace).Get, name)
+}
+
+func (c *cluster) getVolume(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
+	return kube.Get(ctx, c.client.CoreV1().PersistentVolumes().Get, name)
+}
+
+func (c *cluster) patchClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim, patch metadataPatch) error {
+	patch.UID = claim.UID
+	claims := c.client.CoreV1().PersistentVolumeClaims(claim.Namespace)
+	_, err := claims.Patch(ctx, claim.Name, types.MergePatchType, patch.bytes(), metav1.PatchOptions{})
+	return err
 }
 
 func ignoreGone(err error) error {
@@ -51,20 +66,38 @@ func ignoreGone(err error) error {
 	return err
 }
 
-// exactly is the options to delete an object only as it was read.
+// goneAlready tells success in a write whose precondition is a UID.
+func goneAlready(err error) bool {
+	return err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err)
+}
+
+// onlyThis is the options to delete an object and no successor of it.
+func onlyThis(object metav1.Object) metav1.DeleteOptions {
+	return metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(object.GetUID()))}
+}
+
+// exactly is the options to delete an object only as it was read, and nothing that it owns.
 func exactly(object metav1.Object) metav1.DeleteOptions {
-	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}}
+	opts := onlyThis(object)
+	opts.Preconditions.ResourceVersion = new(object.GetResourceVersion())
+	opts.PropagationPolicy = new(metav1.DeletePropagationOrphan)
+	return opts
 }
 
 func nameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-const (
-	pageSize = 100
-	// maxListBytes bounds what one list keeps, since a tenant's API server can send without end.
-	maxListBytes = 32 << 20
-)
+// withoutServerFields is the metadata with which to create an object again.
+func withoutServerFields(old metav1.ObjectMeta) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Name: old.Name, GenerateName: old.GenerateName, Namespace: old.Namespace,
+		Labels: old.Labels, Annotations: old.Annotations, OwnerReferences: old.OwnerReferences,
+	}
+}
+
+// maxListBytes bounds what one list keeps, since a tenant's API server can send without end.
+const maxListBytes = 32 << 20
 
 var errTooMany = errors.New("there are too many; use `rebind` with -n and -l, on one part at a time")
 
@@ -74,10 +107,13 @@ type sized interface {
 }
 
 // collect lists page by page, and keeps the objects that keep accepts, perhaps after trimming them.
-func collect[Item sized, List runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), selector string, keep func(Item) bool) ([]Item, error) {
+func collect[Item sized, List runtime.Object](
+	ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), selector string,
+	keep func(Item) bool,
+) ([]Item, error) {
 	var kept []Item
 	size := 0
-	err := kube.Each(ctx, list, metav1.ListOptions{LabelSelector: selector, Limit: pageSize}, func(item Item) error {
+	err := kube.Each(ctx, list, metav1.ListOptions{LabelSelector: selector}, func(item Item) error {
 		if keep != nil && !keep(item) {
 			return nil
 		}
@@ -89,4 +125,20 @@ func collect[Item sized, List runtime.Object](ctx context.Context, list func(con
 		return nil
 	})
 	return kept, err
+}
+
+// memo computes each key's value once, however many ask for it at a time.
+type memo[K comparable, V any] struct{ known sync.Map }
+
+func (m *memo[K, V]) get(key K, compute func() (V, error)) (V, error) {
+	once, _ := m.known.LoadOrStore(key, sync.OnceValues(compute))
+	return once.(func() (V, error))()
+}
+
+// verdicts is a memo of checks.
+type verdicts[K comparable] struct{ memo[K, struct{}] }
+
+func (v *verdicts[K]) check(key K, check func() error) error {
+	_, err := v.get(key, func() (struct{}, error) { return struct{}{}, check() })
+	return err
 }

@@ -2,94 +2,184 @@ package rebind
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"slices"
 	"strings"
-	"sync"
+	"time"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 
 	"github.com/cozystack/cozymigrate/internal/text"
 )
 
-// Everything that could keep the old claim from going, or the new one from coming.
+// These checks go by the survey alone. They find what could keep the old claim from going or the new one from coming.
 
-const awaitIt = "let that finish, then run again"
-
-var (
-	dryRun = []string{metav1.DryRunAll}
-
-	busyConditions = []corev1.PersistentVolumeClaimConditionType{
-		corev1.PersistentVolumeClaimResizing, corev1.PersistentVolumeClaimFileSystemResizePending,
-		corev1.PersistentVolumeClaimControllerResizeError, corev1.PersistentVolumeClaimNodeResizeError,
-		corev1.PersistentVolumeClaimVolumeModifyingVolume, corev1.PersistentVolumeClaimVolumeModifyVolumeError,
-	}
-)
+var busyConditions = []corev1.PersistentVolumeClaimConditionType{
+	corev1.PersistentVolumeClaimResizing, corev1.PersistentVolumeClaimFileSystemResizePending,
+	corev1.PersistentVolumeClaimControllerResizeError, corev1.PersistentVolumeClaimNodeResizeError,
+	corev1.PersistentVolumeClaimVolumeModifyingVolume, corev1.PersistentVolumeClaimVolumeModifyVolumeError,
+}
 
 // checkPair looks at a claim and its volume alone. volume may be nil.
 func checkPair(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) error {
-	finalizers := slices.DeleteFunc(slices.Clone(claim.Finalizers), func(f string) bool { return f == "kubernetes.io/pvc-protection" })
-	busy := slices.ContainsFunc(claim.Status.Conditions, func(c corev1.PersistentVolumeClaimCondition) bool {
-		return c.Status == corev1.ConditionTrue && slices.Contains(busyConditions, c.Type)
+	finalizers := slices.DeleteFunc(slices.Clone(claim.Finalizers), func(finalizer string) bool {
+		return finalizer == "kubernetes.io/pvc-protection"
 	})
-	switch status := claim.Status; {
+	switch {
 	case claim.DeletionTimestamp != nil:
-		return pending(awaitIt, "it is being deleted")
-	case status.Phase != corev1.ClaimBound:
-		return pending("let it bind, or create it again with the new class", "it is %s, not Bound", status.Phase)
-	case volume == nil || !reservedFor(volume, claim) || volume.Status.Phase != corev1.VolumeBound || volume.DeletionTimestamp != nil:
-		return pending("repair the volume, then run again", "PersistentVolume/%s is missing, being deleted, or not Bound to it", claim.Spec.VolumeName)
+		return pending(codeBusy, awaitIt, "it is being deleted")
+	case claim.Status.Phase != corev1.ClaimBound:
+		return pending(codeNotBound, "let it bind, or create it again with the new class",
+			"it is %s, not Bound", claim.Status.Phase)
+	case !reservedFor(volume, claim) || volume.Status.Phase != corev1.VolumeBound || volume.DeletionTimestamp != nil:
+		return pending(codeNotBound, "repair the volume, then run again",
+			"PersistentVolume/%s is missing, being deleted, or not Bound to it", claim.Spec.VolumeName)
 	case journalled(volume):
-		return pending("run again", "PersistentVolume/%s has the journal of an unfinished rebinding", volume.Name)
+		return pending(codeUnfinished, "run again",
+			"PersistentVolume/%s has the journal of an unfinished rebinding", volume.Name)
 	case len(finalizers) > 0:
-		return pending("let their owners release it, then run again", "it has the finalizers %s", text.Some(finalizers))
-	case busy || len(status.AllocatedResourceStatuses) > 0 || status.ModifyVolumeStatus != nil ||
-		claim.Spec.Resources.Requests.Storage().Cmp(*status.Capacity.Storage()) > 0:
-		return pending(awaitIt, "a resize or modification is under way")
+		return pending(codeBusy, "let their owners release it, then run again",
+			"it has the finalizers %s", text.Some(finalizers))
+	case isChanging(claim):
+		return pending(codeBusy, awaitIt, "a resize or modification is under way")
 	case slices.ContainsFunc(claim.OwnerReferences, func(o metav1.OwnerReference) bool { return o.Kind == "Pod" }):
-		return pending("change the class in the pod's template; this claim goes when its pod does", "it is ephemeral: a pod owns it")
+		return pending(codeInUse, "change the class in the pod's template; this claim goes when its pod does",
+			"it is ephemeral: a pod owns it")
 	}
 	return nil
 }
 
-// checkClass refuses a class of another provisioner, since no data is moved. from and to may be nil.
-func checkClass(volume *corev1.PersistentVolume, from, to *storagev1.StorageClass, name string) error {
+func isChanging(claim *corev1.PersistentVolumeClaim) bool {
+	status := claim.Status
+	return len(status.AllocatedResourceStatuses) > 0 || status.ModifyVolumeStatus != nil ||
+		claim.Spec.Resources.Requests.Storage().Cmp(*status.Capacity.Storage()) > 0 ||
+		slices.ContainsFunc(status.Conditions, func(c corev1.PersistentVolumeClaimCondition) bool {
+			return c.Status == corev1.ConditionTrue && slices.Contains(busyConditions, c.Type)
+		})
+}
+
+// checkClass refuses a class of another provisioner, since no data is moved.
+func (s *survey) checkClass(m *candidate) error {
+	from, to := s.classes[s.From], s.classes[m.to]
 	if to == nil {
-		return pending("create it, or wait for Flux to deliver it, then run again", "the target StorageClass %s does not exist", name)
+		return pending(codeNoClass, "create it, or wait for Flux to deliver it, then run again",
+			"the target StorageClass %s does not exist", m.to)
 	}
-	drivers := []string{volume.Annotations["pv.kubernetes.io/provisioned-by"], volume.Annotations["pv.kubernetes.io/migrated-to"]}
-	if volume.Spec.CSI != nil {
-		drivers = []string{volume.Spec.CSI.Driver}
+	annotations := m.volume.Annotations
+	drivers := []string{annotations["pv.kubernetes.io/provisioned-by"], annotations["pv.kubernetes.io/migrated-to"]}
+	if csi := m.volume.Spec.CSI; csi != nil {
+		drivers = []string{csi.Driver}
 	} else if drivers[0] == "" && from != nil {
 		drivers = []string{from.Provisioner}
 	}
 	if !slices.Contains(drivers, to.Provisioner) {
-		return pending("choose a class of the volume's own provisioner; rebinding moves no data",
-			"StorageClass %s has provisioner %s, but that of the volume is %s", name, to.Provisioner, cmp.Or(drivers[0], "unknown"))
+		return pending(codeNoClass, "choose a class of the volume's own provisioner; rebinding moves no data",
+			"StorageClass %s has provisioner %s, but that of the volume is %s",
+			m.to, to.Provisioner, cmp.Or(drivers[0], "unknown"))
 	}
 	return nil
 }
 
-// checkQuota charges the claim to its new class in quotas, so that the claims of one plan add up.
+func (s *survey) checkUndeclared(m *candidate) error {
+	if m.declared != "" && !s.MoveDeclared {
+		return declaredError(m.declared, m.to)
+	}
+	return nil
+}
+
+// checkUsers decides whether the pods and the controllers that use a claim can be got out of the way.
+func (s *survey) checkUsers(m *candidate) error {
+	switch {
+	case !s.Restart && len(m.pods) > 0:
+		return pending(codeInUse, "stop or delete the pods and run again, or use --in-use=restart",
+			"in use by %s", podNames(m.pods))
+	case !s.Restart && m.ofReplica():
+		return m.needsRestart()
+	}
+	for _, pod := range m.pods {
+		if err := s.checkPod(m, pod); err != nil {
+			return err
+		}
+	}
+	if m.ofReplica() {
+		return checkSet(m.set)
+	}
+	return nil
+}
+
+// checkPod notes the workload to stop in order to be rid of a pod.
+func (s *survey) checkPod(m *candidate, pod *corev1.Pod) error {
+	const byHand = "stop it yourself, then run again"
+	switch owner := metav1.GetControllerOf(pod); {
+	case pod.DeletionTimestamp != nil && time.Since(pod.DeletionTimestamp.Time) > time.Minute:
+		return pending(codeInUse, "find what keeps it, such as a lost node, then run again",
+			"in use by Pod/%s, which should have stopped long ago", pod.Name)
+	case is(owner, "Job") && findOwner(s.jobs, owner) != nil:
+		return pending(codeInUse, awaitIt, "in use by Pod/%s of the running Job %s", pod.Name, owner.Name)
+	case disposable(pod):
+		return nil
+	case m.ofReplica() && pod.Name == podName(m.set, m.ordinal) && (owner == nil || owner.UID == m.set.UID):
+		return nil
+	case owner == nil:
+		return pending(codeInUse, byHand, "in use by Pod/%s, which nothing would bring back", pod.Name)
+	case is(owner, kindReplicaSet) && !m.ofReplica():
+		workload, err := s.scalableOf(owner)
+		if err == nil && !slices.Contains(m.scaled, workload) {
+			m.scaled = append(m.scaled, workload)
+		}
+		return err
+	default:
+		return pending(codeInUse, byHand,
+			"in use by Pod/%s of %s %s, which cannot be restarted safely for this claim", pod.Name, owner.Kind, owner.Name)
+	}
+}
+
+// scalableOf finds what to scale in order to stop the pods of a ReplicaSet.
+func (s *survey) scalableOf(owner *metav1.OwnerReference) (scalable, error) {
+	replicaSet := findOwner(s.replicaSets, owner)
+	if replicaSet == nil {
+		return scalable{}, pending(codeBusy, awaitIt, "in use by a pod of ReplicaSet %s, which is gone", owner.Name)
+	}
+	w := scalable{kindReplicaSet, replicaSet.Namespace, replicaSet.Name, replicaSet.UID}
+	controller := metav1.GetControllerOf(replicaSet)
+	if is(controller, kindDeployment) {
+		if deployment := findOwner(s.deployments, controller); deployment != nil {
+			w = scalable{kindDeployment, deployment.Namespace, deployment.Name, deployment.UID}
+			controller = metav1.GetControllerOf(deployment)
+		}
+	}
+	if controller != nil {
+		return w, pending(codeCannotRestart, "stop the workload through that object, then run again",
+			"%s %s belongs to %s %s, whose operator would undo a restart", w.kind, w.name, controller.Kind, controller.Name)
+	}
+	// An ordinary autoscaler leaves a workload at zero alone. One that scales from zero, as KEDA's do, would not.
+	for _, autoscaler := range s.autoscalers {
+		target, least := autoscaler.Spec.ScaleTargetRef, autoscaler.Spec.MinReplicas
+		if autoscaler.Namespace == w.namespace && target.Kind == w.kind && target.Name == w.name &&
+			(least != nil && *least == 0 || metav1.GetControllerOf(autoscaler) != nil) {
+			return w, pending(codeCannotRestart, "pause the autoscaler and stop the workload yourself, then run again",
+				"HorizontalPodAutoscaler %s could start %s %s while its claim is away", autoscaler.Name, w.kind, w.name)
+		}
+	}
+	return w, nil
+}
+
+// chargeQuota charges the claim to its new class in the survey's quotas, so that the claims of one plan add up.
 // Limits that know no class need only hold as they are: the old claim gives back what the new one takes.
-func checkQuota(quotas []*corev1.ResourceQuota, claim *corev1.PersistentVolumeClaim, to string) error {
-	class := corev1.ResourceName(to + ".storageclass.storage.k8s.io/")
+func (s *survey) chargeQuota(m *candidate) error {
+	class := corev1.ResourceName(m.to + ".storageclass.storage.k8s.io/")
 	extra := corev1.ResourceList{
 		class + corev1.ResourcePersistentVolumeClaims: resource.MustParse("1"),
-		class + corev1.ResourceRequestsStorage:        *claim.Spec.Resources.Requests.Storage(),
-		corev1.ResourcePersistentVolumeClaims:         {}, corev1.ResourceRequestsStorage: {}, "count/persistentvolumeclaims": {},
+		class + corev1.ResourceRequestsStorage:        *m.claim.Spec.Resources.Requests.Storage(),
+		corev1.ResourcePersistentVolumeClaims:         {},
+		corev1.ResourceRequestsStorage:                {},
+		"count/persistentvolumeclaims":                {},
 	}
 	var charges []func()
-	for _, quota := range quotas {
-		if quota.Namespace != claim.Namespace || len(quota.Spec.Scopes) > 0 {
+	for _, quota := range s.quotas {
+		if quota.Namespace != m.claim.Namespace || len(quota.Spec.Scopes) > 0 {
 			continue
 		}
 		for name, amount := range extra {
@@ -100,7 +190,8 @@ func checkQuota(quotas []*corev1.ResourceQuota, claim *corev1.PersistentVolumeCl
 			used, counted := quota.Status.Used[name]
 			used = used.DeepCopy()
 			if used.Add(amount); !counted || used.Cmp(hard) > 0 {
-				return pending("raise the quota, then run again", "ResourceQuota %s has no room for the new claim: %s would be %s of %s", quota.Name, name, &used, &hard)
+				return pending(codeQuota, "raise the quota, then run again",
+					"ResourceQuota %s has no room for the new claim: %s would be %s of %s", quota.Name, name, &used, &hard)
 			}
 			charges = append(charges, func() { quota.Status.Used[name] = used })
 		}
@@ -113,79 +204,4 @@ func checkQuota(quotas []*corev1.ResourceQuota, claim *corev1.PersistentVolumeCl
 
 func exceedsQuota(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
-}
-
-// rehearse puts the writes of a move to the server as dry runs, which tests admission and permissions.
-func (c *Cluster) rehearse(ctx context.Context, m *candidate) error {
-	j, err := newJournal(m.claim, m.volume, m.to)
-	if err != nil {
-		return err
-	}
-	namespace := m.claim.Namespace
-	if err := c.mayDo(ctx, permission{namespace, "", "persistentvolumeclaims", "get"}, permission{"", "", "persistentvolumes", "get"}); err != nil {
-		return err
-	}
-	// A name in use is noticed after admission, and quota counts the old claim twice here; checkQuota knows better.
-	claims := c.Client.CoreV1().PersistentVolumeClaims(namespace)
-	_, err = claims.Create(ctx, j.successor(m.to), metav1.CreateOptions{DryRun: dryRun})
-	if !apierrors.IsAlreadyExists(err) && !exceedsQuota(err) && err != nil {
-		return refused(ctx, "the new claim", err)
-	}
-	if err := rehearseDelete(ctx, c.Client.CoreV1().RESTClient(), "persistentvolumeclaims", m.claim); err != nil {
-		return refused(ctx, "deleting the old claim", err)
-	}
-	mark := metadataPatch{Annotations: map[string]*string{markAnnotation: new(string(m.claim.UID))}}
-	if _, err := claims.Patch(ctx, m.claim.Name, types.MergePatchType, mark.bytes(), metav1.PatchOptions{DryRun: dryRun}); err != nil {
-		return refused(ctx, "annotating the claim", err)
-	}
-	after := retained(m.volume, j)
-	after.Spec.StorageClassName = m.to
-	return refused(ctx, "changing the volume", c.patchTo(ctx, &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: m.volume.Name}}, after, metav1.PatchOptions{DryRun: dryRun}))
-}
-
-// rehearseDelete has the dry run in the query, where the read-only transport can see it.
-func rehearseDelete(ctx context.Context, client rest.Interface, resource string, object metav1.Object) error {
-	return client.Delete().Namespace(object.GetNamespace()).Resource(resource).Name(object.GetName()).Param("dryRun", metav1.DryRunAll).Do(ctx).Error()
-}
-
-func refused(ctx context.Context, what string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return confine(ctx, fmt.Errorf("a dry run of %s was refused: %w", what, err), "allow that request, then run again")
-}
-
-// permission is a verb on a resource, which may have a "/subresource".
-type permission struct{ namespace, group, resource, verb string }
-
-// mayDo asks the server once about each permission, and about none if the runner may do everything.
-func (c *Cluster) mayDo(ctx context.Context, needed ...permission) error {
-	if c.may(ctx, permission{"", "*", "*", "*"}) == nil {
-		return nil
-	}
-	for _, p := range needed {
-		if err := c.may(ctx, p); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *Cluster) may(ctx context.Context, p permission) error {
-	ask, _ := c.access.LoadOrStore(p, sync.OnceValue(func() error {
-		resource, subresource, _ := strings.Cut(p.resource, "/")
-		review, err := c.Client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Namespace: p.namespace, Group: p.group, Resource: resource, Subresource: subresource, Verb: p.verb,
-			}},
-		}, metav1.CreateOptions{})
-		if err != nil {
-			return refused(ctx, "a permission check", err)
-		}
-		if !review.Status.Allowed {
-			return pending("grant that permission, then run again", "the runner may not %s %s in %s", p.verb, p.resource, cmp.Or(p.namespace, "the cluster"))
-		}
-		return nil
-	}))
-	return ask.(func() error)()
 }

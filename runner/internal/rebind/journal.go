@@ -10,13 +10,17 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
+	"github.com/cozystack/cozymigrate/runner"
 )
 
 const (
 	journalAnnotation = kube.Prefix + "rebind-journal"
 	// markAnnotation holds the old claim's UID on a claim that we made, until its volume names it.
 	markAnnotation = kube.Prefix + "rebinding"
+	// policyAnnotation stays on the volume of a declared claim, and says which reclaim policy it had.
+	policyAnnotation = kube.Prefix + "original-reclaim-policy"
 
+	// journalFormat cannot rise while a rollback may run a build that reads only 1. Such a build ignores new fields.
 	journalFormat   = 1
 	maxJournalBytes = 128 << 10
 )
@@ -27,34 +31,47 @@ var bindingAnnotations = []string{
 	"volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner",
 }
 
-// journal is all that is needed to finish a rebinding. Its JSON is a stored format: see docs/formats.md.
+// journal is all that is needed to finish a claim's move. Its JSON is a stored format: see docs/formats.md.
 type journal struct {
-	Format        int                                  `json:"format"`
-	VolumeUID     types.UID                            `json:"volumeUID"`
+	Format    int       `json:"format"`
+	VolumeUID types.UID `json:"volumeUID"`
+	// ReclaimPolicy is the policy that the volume has after the move.
 	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy"`
 	To            string                               `json:"to"`
 	Claim         *corev1.PersistentVolumeClaim        `json:"claim"`
 
+	// OriginalPolicy is set for a declared claim, whose ReclaimPolicy is Retain whatever the volume had.
+	OriginalPolicy corev1.PersistentVolumeReclaimPolicy `json:"originalPolicy,omitempty"`
+	Dependents     []dependent                          `json:"dependents,omitempty"`
+	origin
+
 	text string // as stored
 }
 
-func newJournal(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume, to string) (*journal, error) {
+func newJournal(m *candidate, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) *journal {
 	j := &journal{
-		Format: journalFormat, VolumeUID: volume.UID, ReclaimPolicy: volume.Spec.PersistentVolumeReclaimPolicy, To: to,
-		Claim: &corev1.PersistentVolumeClaim{ObjectMeta: claim.ObjectMeta, Spec: claim.Spec},
+		Format: journalFormat, VolumeUID: volume.UID, ReclaimPolicy: volume.Spec.PersistentVolumeReclaimPolicy, To: m.to,
+		Claim:  &corev1.PersistentVolumeClaim{ObjectMeta: claim.ObjectMeta, Spec: claim.Spec},
+		origin: origin{NamespaceUID: m.namespaceUID},
 	}
-	data, err := json.Marshal(j)
-	if len(data) > maxJournalBytes {
-		return nil, pending("shorten its annotations", "it is too large to journal: %d KiB, and the limit is %d", len(data)>>10, maxJournalBytes>>10)
+	if m.declared != "" {
+		j.OriginalPolicy, j.ReclaimPolicy = j.ReclaimPolicy, corev1.PersistentVolumeReclaimRetain
 	}
-	j.text = string(data)
-	return j, err
+	return j
+}
+
+// seal fixes the text that is stored.
+func (j *journal) seal() error {
+	if j.text = string(encode(j)); len(j.text) > maxJournalBytes {
+		return pending(runner.CodeBadData, "shorten its annotations, or have it own fewer objects",
+			"it is too large to journal: %d KiB, and the limit is %d", len(j.text)>>10, maxJournalBytes>>10)
+	}
+	return nil
 }
 
 // readJournal trusts a journal only as far as it agrees with the volume that it is on.
 func readJournal(volume *corev1.PersistentVolume) (*journal, error) {
 	j := &journal{text: volume.Annotations[journalAnnotation]}
-	policies := []corev1.PersistentVolumeReclaimPolicy{corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRecycle}
 	var fault string
 	switch ref := volume.Spec.ClaimRef; {
 	case len(j.text) > maxJournalBytes:
@@ -62,25 +79,53 @@ func readJournal(volume *corev1.PersistentVolume) (*journal, error) {
 	case json.Unmarshal([]byte(j.text), j) != nil:
 		fault = "is not valid JSON"
 	case j.Format > journalFormat:
-		return nil, pending("run a newer build", "its rebind journal has format %d, and this build reads up to %d", j.Format, journalFormat)
-	case j.Format != journalFormat || j.Claim == nil || j.Claim.UID == "" || j.To == "" || !slices.Contains(policies, j.ReclaimPolicy):
+		return nil, pending(badJournalCode(volume), "run a newer build",
+			"its rebind journal has format %d, and this build reads up to %d", j.Format, journalFormat)
+	case !j.complete():
 		fault = "is incomplete"
-	case j.VolumeUID != volume.UID || j.Claim.Spec.VolumeName != volume.Name:
+	case j.VolumeUID != volume.UID || j.volumeName() != volume.Name:
 		fault = "was written for another volume"
-	case ref == nil || ref.Namespace != j.Claim.Namespace || ref.Name != j.Claim.Name:
-		fault = "names a claim that the volume is not reserved for"
+	case ref != nil && (ref.Namespace != j.Claim.Namespace || ref.Name != j.Claim.Name):
+		return nil, pending(runner.CodeStillDown, recoverByHand,
+			"its rebind journal names claim %s/%s, which the volume is not reserved for", j.Claim.Namespace, j.Claim.Name)
 	default:
 		return j, nil
 	}
-	return nil, pending("recover it by hand as docs/rebinding.md describes, and remove the annotation "+journalAnnotation, "its rebind journal %s", fault)
+	return nil, pending(badJournalCode(volume), recoverByHand, "its rebind journal %s", fault)
+}
+
+const recoverByHand = "recover it by hand as docs/rebinding.md describes, and remove the annotation " + journalAnnotation
+
+// badJournalCode is urgent unless the volume has a claim.
+func badJournalCode(volume *corev1.PersistentVolume) runner.Code {
+	if volume.Status.Phase == corev1.VolumeBound {
+		return codeBadJournal
+	}
+	return runner.CodeStillDown
+}
+
+func (j *journal) complete() bool {
+	policies := []corev1.PersistentVolumeReclaimPolicy{
+		corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRecycle,
+	}
+	return j.Format == journalFormat && j.To != "" &&
+		j.Claim != nil && j.Claim.UID != "" && j.Claim.Namespace != "" && j.Claim.Name != "" &&
+		slices.Contains(policies, j.ReclaimPolicy) && slices.Contains(policies, j.policyBefore())
 }
 
 func (j *journal) volumeName() string { return j.Claim.Spec.VolumeName }
 
-// successor is the old claim with the given class.
-func (j *journal) successor(class string) *corev1.PersistentVolumeClaim {
-	old := j.Claim.DeepCopy()
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: reborn(old.ObjectMeta), Spec: old.Spec}
+func (j *journal) policyBefore() corev1.PersistentVolumeReclaimPolicy {
+	if j.OriginalPolicy != "" {
+		return j.OriginalPolicy
+	}
+	return j.ReclaimPolicy
+}
+
+// successorOf is the claim to create in place of an old one.
+func successorOf(old *corev1.PersistentVolumeClaim, class string) *corev1.PersistentVolumeClaim {
+	old = old.DeepCopy()
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: withoutServerFields(old.ObjectMeta), Spec: old.Spec}
 	for _, key := range bindingAnnotations {
 		delete(claim.Annotations, key)
 	}
@@ -89,12 +134,9 @@ func (j *journal) successor(class string) *corev1.PersistentVolumeClaim {
 	return claim
 }
 
-// reborn is an object's metadata without what the server wrote.
-func reborn(old metav1.ObjectMeta) metav1.ObjectMeta {
-	return metav1.ObjectMeta{
-		Name: old.Name, GenerateName: old.GenerateName, Namespace: old.Namespace,
-		Labels: old.Labels, Annotations: old.Annotations, OwnerReferences: old.OwnerReferences,
-	}
+// succeeds tells the claim that a move created from one that something else did.
+func succeeds(claim, old *corev1.PersistentVolumeClaim) bool {
+	return claim.Annotations[markAnnotation] == string(old.UID) && claim.Spec.VolumeName == old.Spec.VolumeName
 }
 
 // ClassOf is a claim's class. It gives the beta annotation precedence, as Kubernetes does.

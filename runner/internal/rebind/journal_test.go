@@ -22,7 +22,7 @@ func TestAVolumeJournalOfFormatOneOpensWhole(t *testing.T) {
 	})
 	require.NoError(t, err)
 	assert.JSONEq(t, string(stored), string(encode(j)))
-	assert.Equal(t, map[string]string{"cozymigrate.cozystack.io/rebinding": "claim-uid"}, j.successor(j.To).Annotations)
+	assert.Equal(t, map[string]string{"cozymigrate.cozystack.io/rebinding": "claim-uid"}, successorOf(j.Claim, j.To).Annotations)
 }
 
 func TestWorkloadJournalsOfFormatOneOpenWhole(t *testing.T) {

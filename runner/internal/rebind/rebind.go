@@ -1,15 +1,21 @@
 // Package rebind moves bound claims to another storage class, on the same volumes. It moves no data.
 //
-// A claim's class is immutable, so the claim is deleted and made again. docs/rebinding.md has the steps,
-// and why each is safe to be killed at.
+// A claim's class is immutable, so the claim is deleted and made again. There are three parts:
+//
+//   - The planner (plan.go) only reads. It decides which claims can move, and with which restarts.
+//   - The mover (move.go) takes one unused claim through its journalled steps.
+//   - The restarter (restart.go) stops a workload, has its claims moved, and brings it back.
+//
+// Recovery (recover.go) hands the journals of earlier runs to the last two. docs/rebinding.md has the steps, and why
+// each is safe to be killed at.
 package rebind
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"sync"
+	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,27 +27,27 @@ import (
 	"github.com/cozystack/cozymigrate/runner"
 )
 
-// OptOutAnnotation leaves alone the claims of a tenant, a namespace or a claim on which it is "true".
-const OptOutAnnotation = kube.Prefix + "skip-rebind"
+const (
+	// OptOutAnnotation leaves alone the claims of a tenant, a namespace or a claim on which it is "true".
+	OptOutAnnotation = kube.Prefix + "skip-rebind"
+	// DefaultClass is the target that stands for the cluster's default class.
+	DefaultClass = "@default"
 
-// OptedOut reads OptOutAnnotation.
+	// leaseName is held by every run that writes, since a second one would take its journals for a dead run's.
+	leaseName = "cozymigrate-rebind"
+
+	// maxInFlight keeps within a controller manager's default 20 requests a second. More claims at once would finish
+	// no sooner, and each would be unusable for longer.
+	maxInFlight = 4
+)
+
+// wholeCluster is the subject of what concerns no single object.
+var wholeCluster = runner.Subject{Kind: "Cluster"}
+
+// OptedOut reads OptOutAnnotation, also in the form that Cozystack gives an app's annotations on its HelmRelease.
 func OptedOut(object metav1.Object) bool {
 	annotations := object.GetAnnotations()
 	return annotations[OptOutAnnotation] == "true" || annotations["apps.cozystack.io-"+OptOutAnnotation] == "true"
-}
-
-// DefaultClass is the target that stands for the cluster's default class.
-const DefaultClass = "@default"
-
-// maxInFlight keeps within a controller manager's default 20 requests a second. More claims at once would
-// finish no sooner, and each would be unusable for longer.
-const maxInFlight = 4
-
-const goOn = "run again: it goes on from where it stopped"
-
-// Lock is the Lease that the rebind command holds: a second run would take its journals for a dead run's.
-func Lock(client kubernetes.Interface, log *slog.Logger) *lock.Lock {
-	return lock.New(client, metav1.NamespaceSystem, "cozymigrate-rebind", log)
 }
 
 // Options say which claims move where. volumes.Rebinding describes them.
@@ -54,113 +60,125 @@ type Options struct {
 	MoveDeclared bool
 }
 
-// Plan returns all the work in a cluster as one change.
+// Plan returns all the work in a cluster as one change: first what earlier runs began, then the new moves.
 func Plan(env *runner.Env, opts Options) runner.Change {
-	c := newCluster(env, opts)
-	return c.recoverThen(runner.Change{Plan: c.planMoves})
+	return runner.Change{Subject: wholeCluster, Key: "rebind", Once: true,
+		Plan: func(ctx context.Context) ([]runner.Change, error) {
+			c := newCluster(env, opts)
+			p := &planner{cluster: c}
+			moves := runner.Change{Subject: wholeCluster, Width: maxInFlight, Plan: p.plan}
+			left, err := c.findLeftovers(ctx)
+			if err != nil {
+				return nil, err
+			}
+			// A cluster with nothing to do gets no write, not even for the Lease.
+			if left.none() {
+				if changes, idle, err := p.planIfIdle(ctx); idle || err != nil {
+					return changes, err
+				}
+			}
+			return []runner.Change{c.underLease(left, moves)}, nil
+		}}
 }
 
-// Recover returns the change that finishes what earlier runs began.
+// Recover returns the change that only finishes what earlier runs began.
 func Recover(env *runner.Env, opts Options) runner.Change {
-	return newCluster(env, opts).recoverThen(runner.Change{})
+	return runner.Change{Subject: wholeCluster, Key: "recover", Once: true,
+		Plan: func(ctx context.Context) ([]runner.Change, error) {
+			c := newCluster(env, opts)
+			left, err := c.findLeftovers(ctx)
+			if err != nil || left.none() {
+				return nil, err
+			}
+			return []runner.Change{c.underLease(left, runner.Change{})}, nil
+		}}
 }
 
-// Cluster is the rebinding of one cluster in one run.
-type Cluster struct {
+// cluster is what the parts share during one visit to one cluster.
+type cluster struct {
 	Options
-	Client      kubernetes.Interface
-	Cluster     string
-	Concurrency int
-	slots       chan struct{}
+	env    *runner.Env
+	client kubernetes.Interface
+	log    *slog.Logger
 
-	waitedForClass bool
-	resumed        map[string]bool      // volumes whose journal this run took up
-	followers      map[string]*follower // by namespace
-	halfDone       sync.Map             // of runner.Subject → error, for what this run could not finish
-	access         sync.Map             // of permission → func() error
+	objects *objects
+	access  *access
+	guards  *guards
+	brake   brake
+	turns   turns
+
+	// stoppedAt is when the visit was told to stop, if it was.
+	stoppedAt atomic.Pointer[time.Time]
 }
 
-func newCluster(env *runner.Env, opts Options) *Cluster {
+func newCluster(env *runner.Env, opts Options) *cluster {
 	if opts.Selector == nil {
 		opts.Selector = labels.Everything()
 	}
-	c := &Cluster{
-		Options: opts, Client: env.Client, Concurrency: env.Concurrency,
-		slots: make(chan struct{}, min(env.Concurrency, maxInFlight)), resumed: map[string]bool{}, followers: map[string]*follower{},
+	return &cluster{
+		Options: opts, env: env, client: env.Client, log: env.Log,
+		objects: &objects{client: env.Client}, access: &access{client: env.Client}, guards: newGuards(env.Client),
 	}
-	if env.Tenant != nil {
-		c.Cluster = env.Tenant.Namespace + "/" + env.Tenant.Name
+}
+
+// underLease returns the group that takes the Lease, looks again for what earlier runs left, finishes that, and then
+// goes on to next.
+func (c *cluster) underLease(seen leftovers, next runner.Change) runner.Change {
+	return runner.Change{
+		Subject: wholeCluster, Once: true,
+		Plan: func(ctx context.Context) ([]runner.Change, error) { return c.planRecovery(ctx, next) },
+		Around: func(ctx context.Context, work func(context.Context) error) error {
+			lease := lock.New(c.client, metav1.NamespaceSystem, leaseName, c.log)
+			lease.PauseInDoubt, lease.YieldToLiveHolder = true, c.env.Tenant != nil
+			err := lease.Hold(ctx, func(ctx context.Context) error {
+				defer context.AfterFunc(ctx, func() { c.stoppedAt.Store(new(time.Now())) })()
+				err := work(ctx)
+				return firstError(err, c.tidyGuards(ctx))
+			})
+			return c.explainVisit(err, seen)
+		},
 	}
-	return c
 }
 
-// recoverThen returns the change that finishes what earlier runs left half-done, and only then handles next.
-// Claims come back before their workloads do, or a StatefulSet would make itself empty ones.
-func (c *Cluster) recoverThen(next runner.Change) runner.Change {
-	next.Subject = runner.Subject{Cluster: c.Cluster, Kind: "Cluster"}
-	for _, find := range []func(context.Context) ([]runner.Change, error){c.unfinishedWorkloads, c.unfinishedClaims} {
-		then := next
-		next = runner.Change{Subject: next.Subject, Once: true, Plan: func(ctx context.Context) ([]runner.Change, error) {
-			unfinished, err := find(ctx)
-			return append(unfinished, then), c.unreadable(ctx, err)
-		}}
-	}
-	return next
-}
-
-func (c *Cluster) subject(kind string, object metav1.Object) runner.Subject {
-	return runner.Subject{Cluster: c.Cluster, Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}
-}
-
-func (c *Cluster) claimSubject(claim metav1.Object) runner.Subject {
-	return c.subject("PersistentVolumeClaim", claim)
-}
-
-// change makes a piece of work that takes a slot, and whose errors concern its subject alone.
-func (c *Cluster) change(subject runner.Subject, action string, apply func(context.Context) error) runner.Change {
-	return runner.Change{Subject: subject, Action: action, Independent: true, Apply: func(ctx context.Context) error {
-		select {
-		case c.slots <- struct{}{}:
-			defer func() { <-c.slots }()
-			return confine(ctx, apply(ctx), goOn)
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}}
-}
-
-// track remembers how work with a journal ended, because a later plan cannot see a claim or a set that is away.
-func (c *Cluster) track(subject runner.Subject, err error) error {
-	if err == nil || errors.Is(err, errUndone) {
-		c.halfDone.Delete(subject)
-	} else {
-		c.halfDone.Store(subject, confine(context.Background(), err, goOn))
+// explainVisit words an error that concerns the visit as a whole.
+func (c *cluster) explainVisit(err error, seen leftovers) error {
+	switch {
+	case errors.Is(err, lock.ErrBusy):
+		return pending(codeLocked, awaitIt, "the rebind command is at work there, or another runner is: %v", err)
+	case err != nil && seen.journals() > 0 && !c.guards.knowsNeeds():
+		return pending(runner.CodeStillDown, "remove the cause and run again",
+			"an earlier run left claims or workloads half-way, and this one could not get to them: %v", err)
 	}
 	return err
 }
 
-func (c *Cluster) tracked() (changes []runner.Change) {
-	for subject, err := range c.halfDone.Range {
-		changes = append(changes, runner.Change{Subject: subject.(runner.Subject), Independent: true, Err: err.(error)})
+func (c *cluster) tidyGuards(ctx context.Context) error {
+	ctx, cancel := c.outlast(ctx, tidyGrace)
+	defer cancel()
+	if err := c.guards.tidy(ctx); err != nil {
+		return pending(codeUnfinished, "run again", "%v", err)
 	}
-	return changes
+	return nil
 }
 
-// unreadable judges an error in reading the cluster as a whole.
-func (c *Cluster) unreadable(ctx context.Context, err error) error {
-	if c.Cluster == "" {
-		return err
+// These are the times, from the moment that a run is told to stop, by which each step has to end.
+const (
+	moveGrace    = kube.Grace
+	restoreGrace = moveGrace + 3*time.Second
+	tidyGrace    = restoreGrace + 2*time.Second
+)
+
+// outlast returns a context for a step that should not stop half-way. It ends some grace after the visit was told to
+// stop, however late the step begins.
+func (c *cluster) outlast(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	if at := c.stoppedAt.Load(); at != nil {
+		grace -= time.Since(*at)
 	}
-	return confine(ctx, err, "check the tenant's API server and the rights of its kubeconfig, then run again")
+	return kube.Outlast(ctx, grace)
 }
 
-func confine(ctx context.Context, err error, remedy string) error {
-	if _, known := errors.AsType[*runner.Pending](err); known || err == nil || ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
-		return err
-	}
-	return &runner.Pending{Reason: err.Error(), Remedy: remedy}
+func subjectOf(kind string, object metav1.Object) runner.Subject {
+	return runner.Subject{Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
-func pending(remedy, format string, args ...any) error {
-	return &runner.Pending{Reason: fmt.Sprintf(format, args...), Remedy: remedy}
-}
+func claimSubject(claim metav1.Object) runner.Subject { return subjectOf(kindClaim, claim) }

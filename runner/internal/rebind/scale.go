@@ -2,160 +2,224 @@ package rebind
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
-	"strings"
+	"sync"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
-	"github.com/cozystack/cozymigrate/internal/text"
 	"github.com/cozystack/cozymigrate/runner"
 )
 
 // scalable is a Deployment or a ReplicaSet, which is stopped by scaling it to zero.
 type scalable struct {
-	kind string
-	metav1.Object
+	kind, namespace, name string
+	uid                   types.UID
 }
 
-func (w scalable) same(other scalable) bool { return w.GetUID() == other.GetUID() }
+func (j *workloadJournal) scalable() scalable { return scalable{j.Kind, j.Namespace, j.Name, j.UID} }
 
-// scalableOf finds what to scale in order to stop the pods of a ReplicaSet.
-func (s *survey) scalableOf(owner *metav1.OwnerReference) (scalable, error) {
-	replicaSet := owned(s.replicaSets, owner)
-	if replicaSet == nil {
-		return scalable{}, pending(awaitIt, "in use by a pod of ReplicaSet %s, which is gone", owner.Name)
-	}
-	w := scalable{"ReplicaSet", replicaSet}
-	if parent := metav1.GetControllerOf(replicaSet); is(parent, "Deployment") {
-		if deployment := owned(s.deployments, parent); deployment != nil {
-			w = scalable{"Deployment", deployment}
-		}
-	}
-	// An ordinary autoscaler leaves a workload at zero alone. One that scales from zero, as KEDA's do, would not.
-	for _, autoscaler := range s.autoscalers {
-		target, least := autoscaler.Spec.ScaleTargetRef, autoscaler.Spec.MinReplicas
-		if autoscaler.Namespace == w.GetNamespace() && target.Kind == w.kind && target.Name == w.GetName() &&
-			(least != nil && *least == 0 || metav1.GetControllerOf(autoscaler) != nil) {
-			return w, pending("pause the autoscaler and stop the workload yourself, then run again",
-				"HorizontalPodAutoscaler %s could start %s %s while its claim is away", autoscaler.Name, w.kind, w.GetName())
-		}
-	}
-	return w, checkUnowned(w.kind, w)
+func (w scalable) subject() runner.Subject {
+	return runner.Subject{Kind: w.kind, Namespace: w.namespace, Name: w.name}
 }
 
-func checkUnowned(kind string, workload metav1.Object) error {
-	if owner := metav1.GetControllerOf(workload); owner != nil {
-		return pending("change the class in that object, or stop the workload through it and run again",
-			"%s %s belongs to %s %s, whose operator would undo a restart", kind, workload.GetName(), owner.Kind, owner.Name)
+func (w scalable) changedError() error {
+	return pending(runner.CodeChanging, "run again", "%s %s was scaled or replaced just then", w.kind, w.name)
+}
+
+// scalableState is what the two kinds have in common.
+type scalableState struct {
+	version         string
+	template        *corev1.PodTemplateSpec
+	replicas, ready int32
+	// observed says that the status is about the current spec.
+	observed bool
+	// oldPods says that a Deployment still has pods of an earlier template.
+	oldPods bool
+}
+
+// readScalable returns nil if the workload is gone, going or replaced.
+func (c *cluster) readScalable(ctx context.Context, w scalable) (*scalableState, error) {
+	if w.kind == kindReplicaSet {
+		set, err := kube.Get(ctx, c.client.AppsV1().ReplicaSets(w.namespace).Get, w.name)
+		if set == nil || set.UID != w.uid || set.DeletionTimestamp != nil {
+			return nil, err
+		}
+		return &scalableState{
+			version: set.ResourceVersion, template: &set.Spec.Template, replicas: ptr.Deref(set.Spec.Replicas, 1),
+			ready: set.Status.ReadyReplicas, observed: set.Status.ObservedGeneration >= set.Generation,
+		}, nil
+	}
+	deployment, err := kube.Get(ctx, c.client.AppsV1().Deployments(w.namespace).Get, w.name)
+	if deployment == nil || deployment.UID != w.uid || deployment.DeletionTimestamp != nil {
+		return nil, err
+	}
+	spec, status := deployment.Spec, deployment.Status
+	return &scalableState{
+		version: deployment.ResourceVersion, template: &spec.Template, replicas: ptr.Deref(spec.Replicas, 1),
+		ready: status.ReadyReplicas, observed: status.ObservedGeneration >= deployment.Generation,
+		oldPods: status.UpdatedReplicas < status.Replicas,
+	}, nil
+}
+
+// restartScaled stops the workloads together, moves their claims, and starts them again whatever that came to.
+func (r restarter) restartScaled(ctx context.Context, workloads []scalable, moves []*candidate) error {
+	if err := r.prepareAll(ctx, moves); err != nil {
+		return err
+	}
+	var journals []*workloadJournal
+	for _, w := range workloads {
+		j, err := r.describeScalable(ctx, w, moves)
+		if err != nil {
+			return err
+		}
+		journals = append(journals, j)
+	}
+
+	opened, err := r.stopAll(ctx, journals)
+	if err == nil {
+		err = r.moveAll(ctx, vacating{moves: moves, checkStopped: func(ctx context.Context) error {
+			return r.checkStopped(ctx, workloads)
+		}})
+	}
+
+	// They start side by side, since one may not be Ready without another.
+	errs := make([]error, len(opened))
+	var starting sync.WaitGroup
+	for i, j := range opened {
+		starting.Go(func() { errs[i] = r.bringBack(ctx, j, 0) })
+	}
+	starting.Wait()
+	return gravest(err, gravest(errs...))
+}
+
+// describeScalable returns the journal for a workload, if the workload can come back.
+func (r restarter) describeScalable(ctx context.Context, w scalable, moves []*candidate) (*workloadJournal, error) {
+	var state *scalableState
+	err := kube.Await(ctx, controllerWait, func() (done bool, err error) {
+		state, err = r.readScalable(ctx, w)
+		return state == nil || state.observed, err
+	})
+	switch {
+	case errors.Is(err, kube.ErrTimeout):
+		return nil, pending(codeCannotRestart, "check the controller manager, then run again",
+			"the controller has not caught up with %s %s", w.kind, w.name)
+	case err != nil:
+		return nil, err
+	case state == nil:
+		return nil, w.changedError()
+	}
+	own := slices.DeleteFunc(slices.Clone(moves), func(m *candidate) bool { return !slices.Contains(m.scaled, w) })
+	j := newWorkloadJournal(w.subject(), w.uid, own)
+	j.Replicas, j.Ready = state.replicas, &state.ready
+	return j, r.checkScalable(ctx, w, state)
+}
+
+// stopAll returns the journals that it has opened, even with an error.
+func (r restarter) stopAll(ctx context.Context, journals []*workloadJournal) (opened []*workloadJournal, err error) {
+	// A write that is cut off could land after the restore.
+	late, cancel := r.outlast(ctx, moveGrace)
+	defer cancel()
+	for _, j := range journals {
+		if ctx.Err() != nil {
+			return opened, context.Cause(ctx)
+		}
+		if err := r.openJournal(late, j); err != nil {
+			return opened, err
+		}
+		opened = append(opened, j)
+		scaled, err := r.rescale(late, j.scalable(), j.Replicas, 0)
+		if err != nil {
+			return opened, err
+		}
+		if !scaled {
+			return opened, j.scalable().changedError()
+		}
+	}
+	return opened, nil
+}
+
+func (r restarter) checkStopped(ctx context.Context, workloads []scalable) error {
+	for _, w := range workloads {
+		state, err := r.readScalable(ctx, w)
+		if err != nil {
+			return err
+		}
+		if state == nil || state.replicas > 0 {
+			return restartedError(w.subject())
+		}
 	}
 	return nil
 }
 
-// sharingWorkloads groups claims so that each workload stops once, along with all that share a claim with it.
-func sharingWorkloads(moves []*candidate) (groups [][]*candidate) {
-	for _, m := range moves {
-		var merged []*candidate
-		groups = slices.DeleteFunc(groups, func(group []*candidate) bool {
-			shares := slices.ContainsFunc(workloadsOf(group), func(w scalable) bool { return slices.ContainsFunc(m.scaled, w.same) })
-			if shares {
-				merged = append(merged, group...)
-			}
-			return shares
-		})
-		groups = append(groups, append(merged, m))
-	}
-	return groups
-}
-
-func workloadsOf(moves []*candidate) (workloads []scalable) {
-	for _, m := range moves {
-		for _, w := range m.scaled {
-			if !slices.ContainsFunc(workloads, w.same) {
-				workloads = append(workloads, w)
-			}
-		}
-	}
-	return workloads
-}
-
-func (c *Cluster) scaleChange(ctx context.Context, moves []*candidate) runner.Change {
-	workloads := workloadsOf(moves)
-	var names []string
-	var needed []permission
-	for _, w := range workloads {
-		names = append(names, w.GetName())
-		for _, verb := range []string{"get", "update"} {
-			needed = append(needed, permission{w.GetNamespace(), "apps", strings.ToLower(w.kind) + "s/scale", verb})
-		}
-	}
-	action := "stop " + text.Some(names) + ", " + describeMoves(moves) + ", start again"
-	change := c.change(c.subject(workloads[0].kind, workloads[0]), action, func(ctx context.Context) error {
-		return c.whileStopped(ctx, workloads, func() error { return c.vacateAndMove(ctx, moves, disposable) })
-	})
-	change.Warnings = claimWarnings(moves, c.From)
-	change.Err = c.mayDo(ctx, workloadPermissions(workloads[0].GetNamespace(), needed...)...)
-	return change
-}
-
-// whileStopped calls work with all the workloads at zero replicas.
-func (c *Cluster) whileStopped(ctx context.Context, workloads []scalable, work func() error) error {
-	if len(workloads) == 0 {
-		return work()
-	}
-	j := newWorkloadJournal(workloads[0].kind, workloads[0])
-	scale, err := c.scaler(j).GetScale(ctx, j.Name, metav1.GetOptions{})
-	if err != nil {
+// restoreScale leaves alone a workload that someone has scaled, replaced or deleted since: theirs is the later word.
+func (r restarter) restoreScale(ctx context.Context, j *workloadJournal) error {
+	state, err := r.readScalable(ctx, j.scalable())
+	if err != nil || state == nil || state.replicas > 0 {
 		return err
 	}
-	j.Replicas = scale.Spec.Replicas
-	return c.disturb(ctx, j, func() error {
-		// A scale that is cut off could land after the restore.
-		late, cancel := kube.Outlast(ctx, kube.Grace)
-		defer cancel()
-		if scaled, err := c.rescale(late, j, j.Replicas, 0); err != nil {
-			return err
-		} else if !scaled {
-			return pending("run again", "%s %s was scaled or replaced just then", j.Kind, j.Name)
+	// Only the claims that it still mounts matter.
+	volumes := claimsIn(state.template)
+	for claim := range volumes {
+		var moved bool
+		if volumes[claim], moved = j.Volumes[claim]; !moved && !j.fromReleasedBuild() {
+			delete(volumes, claim)
 		}
-		return c.whileStopped(ctx, workloads[1:], work)
-	})
-}
-
-// restoreScale leaves alone a workload that someone has scaled, replaced or deleted since: theirs is the later word.
-func (c *Cluster) restoreScale(ctx context.Context, j *workloadJournal) error {
-	_, err := c.rescale(ctx, j, 0, j.Replicas)
+	}
+	if err := r.checkData(ctx, j, volumes); err != nil {
+		return err
+	}
+	_, err = r.rescale(ctx, j.scalable(), 0, j.Replicas)
 	return err
 }
 
-// rescale changes the replicas of the journalled object only, and only from the expected count.
-func (c *Cluster) rescale(ctx context.Context, j *workloadJournal, from, to int32) (scaled bool, err error) {
+func (r restarter) countScalable(ctx context.Context, j *workloadJournal) (ready, wanted int32, err error) {
+	state, err := r.readScalable(ctx, j.scalable())
+	if state == nil {
+		return 0, 0, err
+	}
+	if !state.observed {
+		return 0, state.replicas, nil
+	}
+	return state.ready, state.replicas, nil
+}
+
+// rescale changes the replicas of that very object, and only from the expected count.
+func (r restarter) rescale(ctx context.Context, w scalable, from, to int32) (scaled bool, err error) {
 	err = retry.RetryOnConflict(kube.Conflicts, func() error {
-		scale, err := find(ctx, c.scaler(j).GetScale, j.Name)
-		if scale == nil || scale.UID != j.UID {
+		state, err := r.readScalable(ctx, w)
+		if state == nil {
 			return err
 		}
-		if scaled = scale.Spec.Replicas == to; scaled || scale.Spec.Replicas != from {
+		if scaled = state.replicas == to; scaled || state.replicas != from {
 			return nil
 		}
-		scale.Spec.Replicas = to // its UID and resourceVersion are the preconditions
-		_, err = c.scaler(j).UpdateScale(ctx, j.Name, scale, metav1.UpdateOptions{})
+		err = r.setScale(ctx, w, state.version, to, metav1.UpdateOptions{})
 		scaled = err == nil
 		return err
 	})
 	return scaled, err
 }
 
-type scaler interface {
-	GetScale(context.Context, string, metav1.GetOptions) (*autoscalingv1.Scale, error)
-	UpdateScale(context.Context, string, *autoscalingv1.Scale, metav1.UpdateOptions) (*autoscalingv1.Scale, error)
-}
-
-func (c *Cluster) scaler(j *workloadJournal) scaler {
-	if j.Kind == "Deployment" {
-		return c.Client.AppsV1().Deployments(j.Namespace)
+// setScale checks the reply. version, if set, is a precondition.
+func (c *cluster) setScale(ctx context.Context, w scalable, version string, count int32, opts metav1.UpdateOptions) error {
+	update := c.client.AppsV1().Deployments(w.namespace).UpdateScale
+	if w.kind == kindReplicaSet {
+		update = c.client.AppsV1().ReplicaSets(w.namespace).UpdateScale
 	}
-	return c.Client.AppsV1().ReplicaSets(j.Namespace)
+	reply, err := update(ctx, w.name, &autoscalingv1.Scale{
+		ObjectMeta: metav1.ObjectMeta{Namespace: w.namespace, Name: w.name, UID: w.uid, ResourceVersion: version},
+		Spec:       autoscalingv1.ScaleSpec{Replicas: count},
+	}, opts)
+	if err == nil && reply.Spec.Replicas != count {
+		return fmt.Errorf("admission makes %d replicas of %d", reply.Spec.Replicas, count)
+	}
+	return err
 }

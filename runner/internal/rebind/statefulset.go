@@ -1,27 +1,30 @@
 package rebind
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"math"
-	"slices"
 	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/internal/text"
 	"github.com/cozystack/cozymigrate/runner"
 )
 
-// Planning for StatefulSets; replica.go carries it out.
+// This file has what the planner and the restarter both know about StatefulSets.
+
+var errSetChanged = pending(runner.CodeChanging, "run again", "the StatefulSet was changed just then")
+
+// getSet returns nil if there is no set of that name.
+func (c *cluster) getSet(ctx context.Context, name metav1.Object) (*appsv1.StatefulSet, error) {
+	return kube.Get(ctx, c.client.AppsV1().StatefulSets(name.GetNamespace()).Get, name.GetName())
+}
 
 // ordinalOf reads the name that a StatefulSet gives a claim: <template>-<set>-<ordinal>.
 func ordinalOf(claim, template, set string) (int32, bool) {
@@ -30,37 +33,49 @@ func ordinalOf(claim, template, set string) (int32, bool) {
 	return int32(ordinal), found && err == nil
 }
 
+// templateOf returns the template that a claim's name comes from, or nil.
+func templateOf(set *appsv1.StatefulSet, claim metav1.Object) (*corev1.PersistentVolumeClaim, int32) {
+	for i := 0; set.Namespace == claim.GetNamespace() && i < len(set.Spec.VolumeClaimTemplates); i++ {
+		template := &set.Spec.VolumeClaimTemplates[i]
+		if ordinal, found := ordinalOf(claim.GetName(), template.Name, set.Name); found {
+			return template, ordinal
+		}
+	}
+	return nil, 0
+}
+
 func (m *candidate) findSet(sets []*appsv1.StatefulSet) {
 	for _, set := range sets {
-		for i := 0; set.Namespace == m.claim.Namespace && i < len(set.Spec.VolumeClaimTemplates); i++ {
-			template := set.Spec.VolumeClaimTemplates[i].Name
-			if ordinal, found := ordinalOf(m.claim.Name, template, set.Name); found {
-				m.set, m.template, m.ordinal = set, template, ordinal
-				return
-			}
+		if template, ordinal := templateOf(set, m.claim); template != nil {
+			m.set, m.template, m.ordinal = set, template.Name, ordinal
+			return
 		}
 	}
 }
 
 func (m *candidate) needsRestart() error {
-	return pending("use --in-use=restart", "StatefulSet %s would replace claim %s with an empty one the moment it is gone", m.set.Name, m.claim.Name)
+	return pending(codeInUse, "use --in-use=restart",
+		"StatefulSet %s would replace claim %s with an empty one the moment it is gone", m.set.Name, m.claim.Name)
 }
 
-func replicas(set *appsv1.StatefulSet) int32 { return *cmp.Or(set.Spec.Replicas, new(int32(1))) }
+func replicas(set *appsv1.StatefulSet) int32 { return ptr.Deref(set.Spec.Replicas, 1) }
+
+func firstOrdinal(set *appsv1.StatefulSet) int32 {
+	return ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
+}
 
 // hasReplica tells whether the controller wants a pod, and so claims, for an ordinal.
 func hasReplica(set *appsv1.StatefulSet, ordinal int32) bool {
-	first := cmp.Or(set.Spec.Ordinals, &appsv1.StatefulSetOrdinals{}).Start
-	return ordinal >= first && ordinal-first < replicas(set)
+	return ordinal >= firstOrdinal(set) && ordinal-firstOrdinal(set) < replicas(set)
 }
 
 func podName(set *appsv1.StatefulSet, ordinal int32) string {
 	return fmt.Sprintf("%s-%d", set.Name, ordinal)
 }
 
-func (c *Cluster) staleTemplates(set *appsv1.StatefulSet) (names []string) {
+func templatesOfClass(set *appsv1.StatefulSet, class string) (names []string) {
 	for _, template := range set.Spec.VolumeClaimTemplates {
-		if ClassOf(&template) == c.From {
+		if ClassOf(&template) == class {
 			names = append(names, template.Name)
 		}
 	}
@@ -71,87 +86,91 @@ func (c *Cluster) staleTemplates(set *appsv1.StatefulSet) (names []string) {
 func checkSet(set *appsv1.StatefulSet) error {
 	switch status := set.Status; {
 	case set.DeletionTimestamp != nil:
-		return pending(awaitIt, "StatefulSet %s is being deleted", set.Name)
+		return pending(codeBusy, awaitIt, "StatefulSet %s is being deleted", set.Name)
 	case len(set.Finalizers) > 0:
-		return pending("let their owners release it, then run again", "StatefulSet %s has the finalizers %s", set.Name, text.Some(set.Finalizers))
+		return pending(codeBusy, "let their owners release it, then run again",
+			"StatefulSet %s has the finalizers %s", set.Name, text.Some(set.Finalizers))
 	case status.CurrentRevision != status.UpdateRevision && status.UpdatedReplicas < status.Replicas:
-		return pending(awaitIt, "StatefulSet %s is in a rollout, whose older revision would be lost", set.Name)
+		return rolloutError(set)
 	}
-	return checkUnowned("StatefulSet", set)
+	return nil
 }
 
-// newClasses gives each stale template the class that its lowest replica has moved to, or is about to.
-func (c *Cluster) newClasses(s *survey, set *appsv1.StatefulSet, moves []*candidate) map[string]string {
-	classes := map[string]string{}
-	for _, template := range c.staleTemplates(set) {
-		lowest := int32(math.MaxInt32)
-		consider := func(claim, class string) {
-			if ordinal, found := ordinalOf(claim, template, set.Name); found && ordinal < lowest && class != c.From && s.classes[class] != nil {
-				lowest, classes[template] = ordinal, class
-			}
-		}
-		for claim, class := range s.classOf {
-			if claim.Namespace == set.Namespace {
-				consider(claim.Name, class)
-			}
-		}
-		for _, m := range moves {
-			consider(m.claim.Name, m.to)
-		}
-	}
-	return classes
+func rolloutError(set *appsv1.StatefulSet) error {
+	return pending(codeCannotRestart, "finish or undo that rollout, then run again",
+		"StatefulSet %s is in a rollout, whose older revision would be lost", set.Name)
 }
 
-// setChange restarts the replicas whose claims move, or else only corrects the templates, or else reports them.
-func (c *Cluster) setChange(ctx context.Context, s *survey, set *appsv1.StatefulSet, moves []*candidate) runner.Change {
-	stale, classes := c.staleTemplates(set), c.newClasses(s, set, moves)
-	if len(moves)+len(stale) == 0 || OptedOut(cmp.Or(s.namespaces[set.Namespace], &corev1.Namespace{})) {
-		return runner.Change{Independent: true}
-	}
-	subject, warnings := c.subject("StatefulSet", set), sourceWarnings("", set, c.From)
-	if len(moves) == 0 && (!c.Restart || len(classes) == 0 || checkSet(set) != nil) {
-		return runner.Change{Subject: subject, Independent: true, Action: "left as it is", Warnings: append(warnings, fmt.Sprintf(
-			"its volumeClaimTemplates (%s) still name %s, so new replicas get that class; change its source, or use --in-use=restart", text.Some(stale), c.From))}
-	}
-
-	var steps []string
-	if len(moves) > 0 {
-		steps = append(steps, "restart one replica at a time, "+describeMoves(moves))
-	}
-	for _, template := range slices.Sorted(maps.Keys(classes)) {
-		steps = append(steps, fmt.Sprintf("set template %s to %s", template, classes[template]))
-	}
-	change := c.change(subject, strings.Join(steps, ", "), func(ctx context.Context) error { return c.rollSet(ctx, set, classes, moves) })
-	change.Warnings, change.Err = slices.Concat(warnings, claimWarnings(moves, c.From)), c.rehearseSet(ctx, set, classes)
-	return change
-}
-
-func (c *Cluster) rehearseSet(ctx context.Context, set *appsv1.StatefulSet, classes map[string]string) error {
-	namespace := set.Namespace
-	if err := c.mayDo(ctx, workloadPermissions(namespace, permission{namespace, "", "pods/eviction", "create"}, permission{namespace, "", "pods", "get"},
-		permission{namespace, "apps", "statefulsets", "get"}, permission{namespace, "apps", "statefulsets", "patch"})...); err != nil {
-		return err
-	}
-	if err := rehearseDelete(ctx, c.Client.AppsV1().RESTClient(), "statefulsets", set); err != nil {
-		return refused(ctx, "deleting the StatefulSet", err)
-	}
-	_, err := c.Client.AppsV1().StatefulSets(namespace).Create(ctx, successorSet(set, classes), metav1.CreateOptions{DryRun: dryRun})
-	if apierrors.IsAlreadyExists(err) {
-		return nil // noticed after admission
-	}
-	if kube.IsRefusal(err) {
-		err = errors.New(kube.Unquoted(err, true)) // a pod template can hold credentials
-	}
-	return refused(ctx, "creating the StatefulSet again", err)
+func deletesClaims(set *appsv1.StatefulSet) bool {
+	const deletes = appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+	return policy != nil && (policy.WhenDeleted == deletes || policy.WhenScaled == deletes)
 }
 
 func successorSet(old *appsv1.StatefulSet, classes map[string]string) *appsv1.StatefulSet {
 	old = old.DeepCopy()
-	set := &appsv1.StatefulSet{ObjectMeta: reborn(old.ObjectMeta), Spec: old.Spec}
+	set := &appsv1.StatefulSet{ObjectMeta: withoutServerFields(old.ObjectMeta), Spec: old.Spec}
 	for i := range set.Spec.VolumeClaimTemplates {
 		if template := &set.Spec.VolumeClaimTemplates[i]; classes[template.Name] != "" {
 			setClass(template, classes[template.Name])
 		}
 	}
 	return set
+}
+
+// claimsOfSet lists the claims that are named after a set's templates, or that it owns.
+func (c *cluster) claimsOfSet(ctx context.Context, set *appsv1.StatefulSet) ([]*corev1.PersistentVolumeClaim, error) {
+	list := c.client.CoreV1().PersistentVolumeClaims(set.Namespace).List
+	return collect(ctx, list, "", func(claim *corev1.PersistentVolumeClaim) bool {
+		claim.ManagedFields = nil
+		template, _ := templateOf(set, claim)
+		return template != nil || ownerOf(claim, set.UID) != nil
+	})
+}
+
+// ownerOf returns an object's reference to an owner, or nil.
+func ownerOf(object metav1.Object, uid types.UID) *metav1.OwnerReference {
+	for _, owner := range object.GetOwnerReferences() {
+		if owner.UID == uid {
+			return &owner
+		}
+	}
+	return nil
+}
+
+// readyReplicas counts a set's pods itself, because the status still counts one that is terminating.
+func (c *cluster) readyReplicas(ctx context.Context, set *appsv1.StatefulSet) (int32, error) {
+	if set.Status.ObservedGeneration < set.Generation {
+		return 0, nil
+	}
+	var ready int32
+	opts := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(set.Spec.Selector)}
+	err := kube.Each(ctx, c.client.CoreV1().Pods(set.Namespace).List, opts, func(pod *corev1.Pod) error {
+		if metav1.IsControlledBy(pod, set) && isReady(pod) {
+			ready++
+		}
+		return nil
+	})
+	return min(ready, set.Status.AvailableReplicas), err
+}
+
+func (c *cluster) patchRetention(
+	ctx context.Context, set metav1.Object, policy *appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy,
+) (*appsv1.StatefulSet, error) {
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%s},"spec":{"persistentVolumeClaimRetentionPolicy":%s}}`,
+		encode(set.GetUID()), encode(policy))
+	sets := c.client.AppsV1().StatefulSets(set.GetNamespace())
+	return sets.Patch(ctx, set.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+}
+
+// awaitSettled returns the set of that name, or nil, once none is in the middle of being deleted.
+func (c *cluster) awaitSettled(ctx context.Context, name metav1.Object) (set *appsv1.StatefulSet, err error) {
+	err = kube.Await(ctx, stopWait, func() (done bool, err error) {
+		set, err = c.getSet(ctx, name)
+		return set == nil || set.DeletionTimestamp == nil, err
+	})
+	if outOfTime(ctx, err) && set != nil {
+		return nil, fmt.Errorf("the old StatefulSet is terminating, held by finalizers %v: %w", set.Finalizers, err)
+	}
+	return set, err
 }

@@ -3,6 +3,7 @@ package rebind
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -13,14 +14,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // survey is what a plan knows of a cluster. It takes one list of each kind, however many claims there are.
 type survey struct {
-	claims  []*corev1.PersistentVolumeClaim // of the old class
-	classOf map[types.NamespacedName]string // of all claims that pass the filters
-	sets    []*appsv1.StatefulSet
+	*cluster
+
+	claims     []*corev1.PersistentVolumeClaim // of the old class
+	classOf    map[types.NamespacedName]string // of all claims that pass the filters
+	sets       []*appsv1.StatefulSet           // that have claim templates
+	provenance map[types.UID]provenance        // of those claims and sets
 
 	volumes    map[string]*corev1.PersistentVolume
 	classes    map[string]*storagev1.StorageClass
@@ -28,131 +31,176 @@ type survey struct {
 	quotas     []*corev1.ResourceQuota
 	pods       map[types.NamespacedName][]*corev1.Pod // by claim
 
-	// Only for --in-use=restart.
+	// These are only read for --in-use=restart.
 	replicaSets []*appsv1.ReplicaSet
 	deployments []*appsv1.Deployment
-	jobs        []*batchv1.Job
+	jobs        []*batchv1.Job // that are running
 	autoscalers []*autoscalingv2.HorizontalPodAutoscaler
 }
 
-func (c *Cluster) survey(ctx context.Context) (s *survey, err error) {
-	core, apps := c.Client.CoreV1(), c.Client.AppsV1()
-	s = &survey{classOf: map[types.NamespacedName]string{}, pods: map[types.NamespacedName][]*corev1.Pod{}}
-	if _, err = collect(ctx, core.PersistentVolumeClaims(c.Namespace).List, "", func(claim *corev1.PersistentVolumeClaim) bool {
-		if !c.Selector.Matches(labels.Set(claim.Labels)) {
-			return false
+func takeSurvey(ctx context.Context, c *cluster) (*survey, error) {
+	s := &survey{
+		cluster: c, classOf: map[types.NamespacedName]string{}, provenance: map[types.UID]provenance{},
+		pods: map[types.NamespacedName][]*corev1.Pod{},
+	}
+	if err := s.readClaims(ctx); err != nil {
+		return nil, fmt.Errorf("listing PVCs: %w", err)
+	}
+	if err := s.readSets(ctx); err != nil {
+		return nil, fmt.Errorf("listing StatefulSets: %w", err)
+	}
+	stale := func(set *appsv1.StatefulSet) bool { return len(templatesOfClass(set, c.From)) > 0 }
+	if len(s.claims) == 0 && !slices.ContainsFunc(s.sets, stale) {
+		return &survey{cluster: c}, nil
+	}
+	for _, read := range []func(context.Context) error{s.readStorage, s.readClasses, s.readPods, s.readControllers} {
+		if err := read(ctx); err != nil {
+			return nil, err
 		}
-		claim.ManagedFields = nil
-		if s.classOf[nameOf(claim)] = ClassOf(claim); ClassOf(claim) == c.From {
-			s.claims = append(s.claims, claim)
-		} else { // only this much is kept of it, and so counts towards the limit
-			*claim = corev1.PersistentVolumeClaim{
-				ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name},
-				Spec:       corev1.PersistentVolumeClaimSpec{StorageClassName: new(ClassOf(claim))},
-			}
-		}
-		return true
-	}); err != nil {
-		return nil, err
 	}
-	if s.sets, err = collect(ctx, apps.StatefulSets(c.Namespace).List, "", func(set *appsv1.StatefulSet) bool {
-		set.ManagedFields = nil
-		return len(set.Spec.VolumeClaimTemplates) > 0
-	}); err != nil {
-		return nil, err
-	}
-	if len(s.claims) == 0 && !slices.ContainsFunc(s.sets, func(set *appsv1.StatefulSet) bool { return len(c.staleTemplates(set)) > 0 }) {
-		return &survey{}, nil
-	}
-	if err := c.surveyStorage(ctx, s); err != nil {
-		return nil, err
-	}
-	return s, c.surveyWorkloads(ctx, s)
+	return s, nil
 }
 
-func (c *Cluster) surveyStorage(ctx context.Context, s *survey) (err error) {
-	core := c.Client.CoreV1()
-	volumes, volumesErr := collect(ctx, core.PersistentVolumes().List, "", func(volume *corev1.PersistentVolume) bool {
+func (s *survey) readClaims(ctx context.Context) error {
+	list := s.client.CoreV1().PersistentVolumeClaims(s.Namespace).List
+	_, err := collect(ctx, list, "", func(claim *corev1.PersistentVolumeClaim) bool {
+		if !s.Selector.Matches(labels.Set(claim.Labels)) {
+			return false
+		}
+		class := ClassOf(claim)
+		if s.classOf[nameOf(claim)] = class; class == s.From {
+			s.provenance[claim.UID] = provenanceOf(claim, claimClassPaths)
+			claim.ManagedFields = nil
+			s.claims = append(s.claims, claim)
+			return true
+		}
+		// Only this much is kept of it, and so counts towards the limit.
+		*claim = corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name},
+			Spec:       corev1.PersistentVolumeClaimSpec{StorageClassName: &class},
+		}
+		return true
+	})
+	return err
+}
+
+func (s *survey) readSets(ctx context.Context) (err error) {
+	s.sets, err = collect(ctx, s.client.AppsV1().StatefulSets(s.Namespace).List, "", func(set *appsv1.StatefulSet) bool {
+		if len(set.Spec.VolumeClaimTemplates) == 0 {
+			return false
+		}
+		s.provenance[set.UID] = provenanceOf(set, setClassPaths)
+		set.ManagedFields, set.Spec.Template = nil, corev1.PodTemplateSpec{}
+		delete(set.Annotations, corev1.LastAppliedConfigAnnotation)
+		return true
+	})
+	return err
+}
+
+func (s *survey) readStorage(ctx context.Context) error {
+	core := s.client.CoreV1()
+	volumes, err := collect(ctx, core.PersistentVolumes().List, "", func(volume *corev1.PersistentVolume) bool {
 		volume.ManagedFields = nil
 		ref := volume.Spec.ClaimRef
-		return ref != nil && s.classOf[types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}] == c.From
+		return ref != nil && s.classOf[types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}] == s.From
 	})
-	if volumesErr != nil {
-		return volumesErr
+	if err != nil {
+		return err
 	}
-	namespaces, err := collect[*corev1.Namespace](ctx, core.Namespaces().List, "", nil)
+	namespaces, err := collect(ctx, core.Namespaces().List, "", func(namespace *corev1.Namespace) bool {
+		namespace.ManagedFields, namespace.Labels = nil, nil
+		return true
+	})
 	if err != nil {
 		return err
 	}
 	s.volumes, s.namespaces = byName(volumes), byName(namespaces)
-	if s.quotas, err = collect[*corev1.ResourceQuota](ctx, core.ResourceQuotas(c.Namespace).List, "", nil); err != nil {
-		return err
-	}
-	return c.surveyClasses(ctx, s)
+	s.quotas, err = collect[*corev1.ResourceQuota](ctx, core.ResourceQuotas(s.Namespace).List, "", nil)
+	return err
 }
 
-func (c *Cluster) surveyClasses(ctx context.Context, s *survey) error {
-	classes, err := collect[*storagev1.StorageClass](ctx, c.Client.StorageV1().StorageClasses().List, "", nil)
+func (s *survey) readClasses(ctx context.Context) error {
+	classes, err := collect[*storagev1.StorageClass](ctx, s.client.StorageV1().StorageClasses().List, "", nil)
 	s.classes = byName(classes)
 	return err
 }
 
-func (c *Cluster) surveyWorkloads(ctx context.Context, s *survey) (err error) {
-	claimsIn, podsIn := map[string]int{}, map[string]int{}
-	for _, claim := range s.claims {
-		claimsIn[claim.Namespace]++
-	}
-	pods, err := collect(ctx, c.Client.CoreV1().Pods(c.Namespace).List, "", func(pod *corev1.Pod) bool {
-		if claimsIn[pod.Namespace] > 0 {
-			podsIn[pod.Namespace]++
-		}
-		return uses(pod, func(claim types.NamespacedName) bool { return s.classOf[claim] == c.From })
+func (s *survey) readPods(ctx context.Context) error {
+	pods, err := collect(ctx, s.client.CoreV1().Pods(s.Namespace).List, "", func(pod *corev1.Pod) bool {
+		return uses(pod, func(claim types.NamespacedName) bool { return s.classOf[claim] == s.From })
 	})
-	for namespace, claims := range claimsIn {
-		if (claims > manyClaims || podsIn[namespace] > pageSize) && c.followers[namespace] == nil {
-			c.followers[namespace] = &follower{lifetime: ctx, used: sets.New[string]()}
-		}
-	}
 	for _, pod := range pods {
 		for _, claim := range claimsOf(pod) {
 			s.pods[claim] = append(s.pods[claim], pod)
 		}
 	}
-	if err != nil || !c.Restart || len(pods) == 0 {
-		return err
-	}
-	var errs [4]error
-	s.replicaSets, errs[0] = collect(ctx, c.Client.AppsV1().ReplicaSets(c.Namespace).List, "", func(set *appsv1.ReplicaSet) bool {
-		set.ManagedFields, set.Spec.Template = nil, corev1.PodTemplateSpec{}
-		return true
-	})
-	s.deployments, errs[1] = collect(ctx, c.Client.AppsV1().Deployments(c.Namespace).List, "", func(deployment *appsv1.Deployment) bool {
-		deployment.ManagedFields, deployment.Spec.Template = nil, corev1.PodTemplateSpec{}
-		return true
-	})
-	s.jobs, errs[2] = collect(ctx, c.Client.BatchV1().Jobs(c.Namespace).List, "", func(job *batchv1.Job) bool {
-		job.ManagedFields, job.Spec.Template = nil, corev1.PodTemplateSpec{}
-		return !slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
-			return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
-		})
-	})
-	s.autoscalers, errs[3] = collect[*autoscalingv2.HorizontalPodAutoscaler](ctx, c.Client.AutoscalingV2().HorizontalPodAutoscalers(c.Namespace).List, "", nil)
-	return cmp.Or(errs[:]...)
+	return err
 }
 
-// defaultClass is the newest class that is marked as the default, as for Kubernetes itself.
-func (s *survey) defaultClass(except string) string {
-	var newest *storagev1.StorageClass
+func (s *survey) readControllers(ctx context.Context) (err error) {
+	if !s.Restart || len(s.pods) == 0 {
+		return nil
+	}
+	apps := s.client.AppsV1()
+	s.replicaSets, err = collect(ctx, apps.ReplicaSets(s.Namespace).List, "", func(set *appsv1.ReplicaSet) bool {
+		*set = appsv1.ReplicaSet{ObjectMeta: identity(set)}
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	s.deployments, err = collect(ctx, apps.Deployments(s.Namespace).List, "", func(deployment *appsv1.Deployment) bool {
+		*deployment = appsv1.Deployment{ObjectMeta: identity(deployment)}
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	s.jobs, err = collect(ctx, s.client.BatchV1().Jobs(s.Namespace).List, "", func(job *batchv1.Job) bool {
+		finished := slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
+			return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
+		})
+		*job = batchv1.Job{ObjectMeta: identity(job)}
+		return !finished
+	})
+	if err != nil {
+		return err
+	}
+	autoscalers := s.client.AutoscalingV2().HorizontalPodAutoscalers(s.Namespace)
+	s.autoscalers, err = collect[*autoscalingv2.HorizontalPodAutoscaler](ctx, autoscalers.List, "", nil)
+	return err
+}
+
+// identity is the part of an object's metadata that says what it is and whose.
+func identity(object metav1.Object) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(),
+		OwnerReferences: object.GetOwnerReferences(),
+	}
+}
+
+// namespaceOf is empty for a namespace that the list did not have.
+func (s *survey) namespaceOf(object metav1.Object) *corev1.Namespace {
+	if namespace := s.namespaces[object.GetNamespace()]; namespace != nil {
+		return namespace
+	}
+	return &corev1.Namespace{}
+}
+
+// defaultClass is the newest class that is marked as the default, as for Kubernetes itself, but never the old one.
+func (s *survey) defaultClass() string {
+	var defaults []*storagev1.StorageClass
 	for _, class := range s.classes {
-		if class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true" && class.Name != except &&
-			(newest == nil || cmp.Or(class.CreationTimestamp.Compare(newest.CreationTimestamp.Time), cmp.Compare(newest.Name, class.Name)) > 0) {
-			newest = class
+		if class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true" && class.Name != s.From {
+			defaults = append(defaults, class)
 		}
 	}
-	if newest == nil {
-		return DefaultClass // which no class is called, so the claim is pending
+	if len(defaults) == 0 {
+		return DefaultClass // No class has that name, so the claim is pending.
 	}
-	return newest.Name
+	return slices.MaxFunc(defaults, func(a, b *storagev1.StorageClass) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(b.Name, a.Name))
+	}).Name
 }
 
 func byName[T metav1.Object](objects []T) map[string]T {
@@ -163,8 +211,8 @@ func byName[T metav1.Object](objects []T) map[string]T {
 	return index
 }
 
-// owned finds the object that an owner reference points to, or returns nil.
-func owned[T metav1.Object](objects []T, owner *metav1.OwnerReference) (found T) {
+// findOwner finds the object that an owner reference points to, or returns nil.
+func findOwner[T metav1.Object](objects []T, owner *metav1.OwnerReference) (found T) {
 	if i := slices.IndexFunc(objects, func(o T) bool { return o.GetUID() == owner.UID }); i >= 0 {
 		return objects[i]
 	}

@@ -2,6 +2,8 @@ package rebind
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -9,7 +11,86 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// The three writes to a volume. Each carries its preconditions, so one that arrives late changes nothing.
+// These are the writes to a volume. Each carries its preconditions, so one that arrives late changes nothing.
+
+const retain = corev1.PersistentVolumeReclaimRetain
+
+// volumePatch is a JSON merge patch.
+type volumePatch struct {
+	Metadata metadataPatch `json:"metadata"`
+	Spec     struct {
+		Policy   corev1.PersistentVolumeReclaimPolicy `json:"persistentVolumeReclaimPolicy"`
+		Class    string                               `json:"storageClassName,omitempty"`
+		ClaimRef *corev1.ObjectReference              `json:"claimRef,omitempty"`
+	} `json:"spec"`
+}
+
+// opening sets Retain and the journal, which must go in one write.
+func opening(j *journal) volumePatch {
+	var patch volumePatch
+	patch.Spec.Policy = retain
+	patch.Metadata.Annotations = map[string]*string{journalAnnotation: &j.text}
+	if j.policyBefore() != j.ReclaimPolicy {
+		patch.Metadata.Annotations[policyAnnotation] = new(string(j.policyBefore()))
+	}
+	return patch
+}
+
+func (c *cluster) patchVolume(
+	ctx context.Context, name string, patch volumePatch, opts metav1.PatchOptions,
+) (*corev1.PersistentVolume, error) {
+	return c.client.CoreV1().PersistentVolumes().Patch(ctx, name, types.MergePatchType, encode(patch), opts)
+}
+
+// checkRetained returns an error unless the volume would survive without its claim, and shows the way back.
+func checkRetained(volume *corev1.PersistentVolume, j *journal) error {
+	switch {
+	case volume == nil || volume.DeletionTimestamp != nil:
+		return fmt.Errorf("PersistentVolume/%s is gone or being deleted", j.volumeName())
+	case volume.Spec.PersistentVolumeReclaimPolicy != retain:
+		return fmt.Errorf("something keeps the reclaim policy of PersistentVolume/%s at %s",
+			volume.Name, volume.Spec.PersistentVolumeReclaimPolicy)
+	case volume.Annotations[journalAnnotation] != j.text:
+		return fmt.Errorf("something removes or rewrites the annotation %s on PersistentVolume/%s",
+			journalAnnotation, volume.Name)
+	}
+	return nil
+}
+
+// secure puts back Retain and the reservation, if someone has changed either since the journal was opened.
+// claim is the one that has the old claim's name, if any.
+func (mv mover) secure(
+	ctx context.Context, j *journal, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
+) (*corev1.PersistentVolume, error) {
+	reserved := volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID != ""
+	if reserved && (volume.Spec.PersistentVolumeReclaimPolicy == retain || claim != nil && reservedFor(volume, claim)) {
+		return volume, nil
+	}
+	patch := opening(j)
+	patch.Metadata.ResourceVersion = volume.ResourceVersion
+	if !reserved {
+		patch.Spec.ClaimRef = &corev1.ObjectReference{
+			APIVersion: "v1", Kind: kindClaim, Namespace: j.Claim.Namespace, Name: j.Claim.Name, UID: j.Claim.UID,
+		}
+		if claim != nil && claim.Spec.VolumeName == volume.Name {
+			patch.Spec.ClaimRef.UID = claim.UID
+		}
+	}
+	// A reservation for a claim that is gone releases the volume, so admission must be known to let Retain stand.
+	for _, opts := range []metav1.PatchOptions{{DryRun: dryRun}, {}} {
+		var err error
+		if volume, err = mv.patchVolume(ctx, j.volumeName(), patch, opts); err != nil {
+			return nil, err
+		}
+		if err := checkRetained(volume, j); err != nil {
+			return nil, err
+		}
+	}
+	if volume.Spec.ClaimRef == nil {
+		return nil, errors.New("admission removes the volume's claimRef")
+	}
+	return volume, nil
+}
 
 // step is an operation of a JSON patch.
 type step struct {
@@ -27,34 +108,15 @@ func annotationPath(key string) string {
 	return "/metadata/annotations/" + strings.ReplaceAll(key, "/", "~1")
 }
 
-// retained is the volume with Retain and the journal, which go in one write.
-func retained(volume *corev1.PersistentVolume, j *journal) *corev1.PersistentVolume {
-	volume = volume.DeepCopy()
-	volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	metav1.SetMetaDataAnnotation(&volume.ObjectMeta, journalAnnotation, j.text)
-	return volume
-}
-
-// patchTo sends the difference between two states of a volume, on condition that it is still in the first.
-func (c *Cluster) patchTo(ctx context.Context, before, after *corev1.PersistentVolume, opts metav1.PatchOptions) error {
-	var patch struct {
-		Metadata metadataPatch `json:"metadata"`
-		Spec     struct {
-			Policy corev1.PersistentVolumeReclaimPolicy `json:"persistentVolumeReclaimPolicy"`
-			Class  string                               `json:"storageClassName,omitempty"`
-		} `json:"spec"`
-	}
-	patch.Metadata = metadataPatch{ResourceVersion: before.ResourceVersion, Annotations: map[string]*string{journalAnnotation: new(after.Annotations[journalAnnotation])}}
-	patch.Spec.Policy, patch.Spec.Class = after.Spec.PersistentVolumeReclaimPolicy, after.Spec.StorageClassName
-	_, err := c.Client.CoreV1().PersistentVolumes().Patch(ctx, before.Name, types.MergePatchType, encode(patch), opts)
-	return err
-}
-
-// handOver moves the volume's reservation straight from the old claim's UID to the new one's,
-// so that it is never open to any other claim, not even one of the same name.
-func (c *Cluster) handOver(ctx context.Context, j *journal, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
+// handOver moves the volume's reservation straight from the old claim's UID to the new one's, so that it is never
+// open to any other claim, not even one of the same name.
+func (mv mover) handOver(
+	ctx context.Context, j *journal, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
+	opts metav1.PatchOptions,
+) error {
 	steps := []step{
 		{"test", claimUIDPath, string(volume.Spec.ClaimRef.UID)},
+		{"add", policyPath, string(retain)},
 		{"add", claimUIDPath, string(claim.UID)},
 		{"add", "/spec/claimRef/resourceVersion", claim.ResourceVersion},
 		{"add", "/spec/storageClassName", ClassOf(claim)},
@@ -62,39 +124,66 @@ func (c *Cluster) handOver(ctx context.Context, j *journal, volume *corev1.Persi
 	if _, found := volume.Annotations[corev1.BetaStorageClassAnnotation]; found {
 		steps = append(steps, step{"add", annotationPath(corev1.BetaStorageClassAnnotation), ClassOf(claim)})
 	}
-	return c.patchJournalled(ctx, j, steps, func(v *corev1.PersistentVolume) bool { return reservedFor(v, claim) })
+	return mv.patchJournalled(ctx, j, steps, opts, func(v *corev1.PersistentVolume) error {
+		if !reservedFor(v, claim) {
+			return errors.New("admission rewrites its claimRef")
+		}
+		return checkRetained(v, j)
+	})
 }
 
 // closeJournal restores the reclaim policy. Delete would destroy a Released volume, so it must be Bound to claim.
-func (c *Cluster) closeJournal(ctx context.Context, j *journal, claim *corev1.PersistentVolumeClaim) error {
-	return c.patchJournalled(ctx, j, []step{
+func (mv mover) closeJournal(ctx context.Context, j *journal, claim *corev1.PersistentVolumeClaim) error {
+	steps := []step{
 		{"test", claimUIDPath, string(claim.UID)},
 		{"test", "/status/phase", string(corev1.VolumeBound)},
-		{"add", policyPath, string(j.ReclaimPolicy)},
 		{"remove", annotationPath(journalAnnotation), ""},
-	}, func(v *corev1.PersistentVolume) bool { return reservedFor(v, claim) && !journalled(v) })
+	}
+	policy := j.ReclaimPolicy
+	if ClassOf(claim) == ClassOf(j.Claim) && policy != j.policyBefore() {
+		// The claim has the class that its source declares, so the volume needs no protection from that.
+		policy = j.policyBefore()
+		note := annotationPath(policyAnnotation)
+		steps = append(steps, step{"add", note, ""}, step{"remove", note, ""}) // Removing alone fails if it is gone.
+	}
+	steps = append(steps, step{"add", policyPath, string(policy)})
+	return mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, checkClosed)
 }
 
-// patchJournalled patches the volume if it still has this journal. After an error, done tells whether only the reply was lost.
-func (c *Cluster) patchJournalled(ctx context.Context, j *journal, steps []step, done func(*corev1.PersistentVolume) bool) error {
-	steps = append([]step{{"test", annotationPath(journalAnnotation), j.text}}, steps...)
-	_, err := c.Client.CoreV1().PersistentVolumes().Patch(ctx, j.volumeName(), types.JSONPatchType, encode(steps), metav1.PatchOptions{})
-	if err != nil {
-		if volume, readErr := c.getVolume(ctx, j.volumeName()); readErr == nil && done(volume) {
-			return nil
-		}
+// abandonJournal ends a journal whose claim is not to come back. The volume stays Retain.
+func (mv mover) abandonJournal(ctx context.Context, j *journal) error {
+	steps := []step{{"remove", annotationPath(journalAnnotation), ""}}
+	return mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, checkClosed)
+}
+
+func checkClosed(volume *corev1.PersistentVolume) error {
+	if journalled(volume) {
+		return errors.New("admission puts its journal back")
+	}
+	return nil
+}
+
+// patchJournalled patches the volume if it still has this journal, and checks the result.
+func (mv mover) patchJournalled(
+	ctx context.Context, j *journal, steps []step, opts metav1.PatchOptions, check func(*corev1.PersistentVolume) error,
+) error {
+	patch := encode(append([]step{{"test", annotationPath(journalAnnotation), j.text}}, steps...))
+	reply, err := mv.client.CoreV1().PersistentVolumes().Patch(ctx, j.volumeName(), types.JSONPatchType, patch, opts)
+	if err == nil {
+		return check(reply)
+	}
+	// Only the reply may have been lost.
+	if volume, _ := mv.getVolume(ctx, j.volumeName()); volume != nil && check(volume) == nil {
+		return nil
 	}
 	return err
-}
-
-func (c *Cluster) getVolume(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
-	return c.Client.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
 }
 
 func journalled(volume *corev1.PersistentVolume) bool {
 	return metav1.HasAnnotation(volume.ObjectMeta, journalAnnotation)
 }
 
+// reservedFor takes a volume that may be nil.
 func reservedFor(volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
-	return volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID == claim.UID
+	return volume != nil && volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID == claim.UID
 }

@@ -1,0 +1,126 @@
+package rebind_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/cozystack/cozymigrate/e2e/internal/binary"
+	"github.com/cozystack/cozymigrate/e2e/internal/lived"
+	"github.com/cozystack/cozymigrate/e2e/internal/platform"
+	"github.com/cozystack/cozymigrate/internal/testbed"
+)
+
+const moveDeclared = "--declared=move"
+
+func TestTheRemedyForWhatFluxDeclaresWorksWordForWord(t *testing.T) {
+	s := newSite(t)
+	flux := s.Flux(s.ClaimManifest("files", ""), platform.SetManifest(s.NS, "db", 1))
+	s.Provision([]string{"files", "data-db-0"}, flux.MustReconcile)
+	platform.AwaitReady(t, s.bed(), s.NS, "db", 1)
+	s.Keep(flux)
+
+	result := s.expectUntouched(restart)
+	for _, name := range []string{"files", "data-db-0"} {
+		remedy := s.expectCode(result, name, "Declared", "Flux Kustomization flux-system/apps").Remedy
+		assert.Contains(t, remedy,
+			"suspend that source, run again with --declared=move, change the class to fast in the source, resume it")
+	}
+
+	flux.Suspend(true)
+	result = s.rebind(restart, moveDeclared)
+	flux.Commit("kubevirt", "fast")
+	flux.Suspend(false)
+	flux.MustReconcile()
+
+	assert.Equal(t, binary.Counts{Done: 2}, result.Counts)
+	for change, claim := range map[string]string{"files": "files", "db": "data-db-0"} {
+		assert.Equal(t, corev1.PersistentVolumeReclaimRetain, s.volume(claim).Spec.PersistentVolumeReclaimPolicy)
+		s.follow(result.Change(change).Warnings[0], "patch")
+	}
+	flux.MustReconcile()
+	s.expectMoved("files", "data-db-0")
+	platform.AwaitReady(t, s.bed(), s.NS, "db", 1)
+}
+
+func TestAMovedVolumeSurvivesAForcedApplyOfTheOldClass(t *testing.T) {
+	s := newSite(t)
+	flux := s.Flux(s.ClaimManifest("files", ""))
+	s.Provision([]string{"files"}, flux.MustReconcile)
+	s.rebind(moveDeclared)
+
+	s.Disown("files") // It does get an empty claim, since nobody changed the source.
+	testbed.Eventually(t, "Flux to replace the claim", flux.Reconcile)
+	assert.Equal(t, "kubevirt", *s.getClaim("files").Spec.StorageClassName)
+	volume := s.volume("files")
+	assert.Equal(t, corev1.PersistentVolumeReclaimRetain, volume.Spec.PersistentVolumeReclaimPolicy)
+	assert.Equal(t, "Delete", volume.Annotations["cozymigrate.cozystack.io/original-reclaim-policy"])
+	assert.NoError(t, s.CheckVolume(volume.Name, "files"))
+}
+
+func TestOnlyASourceThatSetsTheClassHoldsAClaimBack(t *testing.T) {
+	s := newSite(t)
+	lastApplied := func(spec string) string {
+		return fmt.Sprintf(`annotations: {%s: '{"spec": %s}'}`, corev1.LastAppliedConfigAnnotation, spec)
+	}
+	flux := s.Flux(lived.WithoutClass(s.ClaimManifest("flux-default", "")))
+	moving := []string{"plain", "flux-default", "helm-default", "kubectl-default"}
+	s.Provision(append([]string{"applied", "helm", "kubectl"}, moving...), func() {
+		flux.MustReconcile()
+		s.Apply(t, s.ClaimManifest("applied", ""))
+		s.Operator(
+			s.ClaimManifest("plain", ""),
+			s.ClaimManifest("helm", s.HelmMetadata("shop")),
+			lived.WithoutClass(s.ClaimManifest("helm-default", s.HelmMetadata("shop"))),
+			s.ClaimManifest("kubectl", lastApplied(`{"storageClassName": "kubevirt"}`)),
+			lived.WithoutClass(s.ClaimManifest("kubectl-default", lastApplied("{}"))),
+		).MustReconcile()
+	})
+	s.Keep(flux)
+
+	result := s.rebind()
+	s.expectCode(result, "applied", "Declared", "the field manager testbed")
+	s.expectCode(result, "helm", "Declared", "Helm release "+s.NS+"/shop")
+	s.expectCode(result, "kubectl", "Declared", "kubectl apply")
+	testbed.Eventually(t, "Flux to apply again", flux.Reconcile)
+	s.expectMoved(moving...)
+}
+
+func numbered(n int) (names []string) {
+	for i := range n {
+		names = append(names, fmt.Sprint("c", i))
+	}
+	return names
+}
+
+func TestAnOperatorsClaimsNeverComeBackEmpty(t *testing.T) {
+	s := newSite(t)
+	claims, owner := numbered(8), "ownerReferences: ["+s.Controller("kafka")+"]"
+	var manifests []string
+	for _, name := range claims {
+		manifests = append(manifests, s.ClaimManifest(name, owner))
+	}
+	operator := s.Operator(manifests...)
+	s.Provision(claims, operator.MustReconcile)
+
+	result := s.expectUntouched()
+	assert.Equal(t, binary.Counts{Pending: 8}, result.Counts)
+	s.expectCode(result, "c0", "Declared", "belongs to Lease kafka")
+
+	// The operator acts at the worst moment: when a claim is gone, and its successor about to be created.
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if testbed.Matches(r, http.MethodPost, claimsPath) {
+			assert.ErrorContains(t, operator.Reconcile(), "cozymigrate is moving this PVC")
+		}
+		next.ServeHTTP(w, r)
+	})
+	result = s.rebind(moveDeclared)
+	assert.Equal(t, binary.Counts{Done: 8}, result.Counts)
+	assert.Contains(t, strings.Join(result.Change("c0").Warnings, ""), "kubectl patch pv")
+	s.expectData(claims...)
+	assert.Len(t, s.getClaim("c0").OwnerReferences, 1)
+}

@@ -1,0 +1,84 @@
+package rebind_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/cozystack/cozymigrate/e2e/internal/binary"
+	"github.com/cozystack/cozymigrate/e2e/internal/lived"
+	"github.com/cozystack/cozymigrate/e2e/internal/platform"
+	"github.com/cozystack/cozymigrate/internal/testbed"
+)
+
+// expectFewDown requires that at most four claims are away, and that just those are urgent.
+func (s *site) expectFewDown(result binary.Migration, claims []string, code string) {
+	s.t.Helper()
+	away := 0
+	for _, name := range claims {
+		claim, err := s.Claim(name)
+		if err != nil || claim.DeletionTimestamp != nil {
+			away++
+			assert.Equal(s.t, code, result.Change(name).Code, name)
+		} else {
+			assert.Equal(s.t, "pending", result.Change(name).Outcome, name)
+			assert.False(s.t, result.Change(name).Urgent, name)
+		}
+	}
+	assert.NotZero(s.t, away)
+	assert.LessOrEqual(s.t, away, 4)
+}
+
+func TestAdmissionThatStartsRefusingCostsAtMostFourClaims(t *testing.T) {
+	s := newSite(t)
+	claims := numbered(20)
+	s.Claims(claims...)
+	refusing := s.Webhook(lived.RefuseClaims)
+	s.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() { refusing.Store(true) }))
+	s.expectFewDown(s.leaveDown(), claims, "LeftDown")
+	s.expectFewDown(s.rebind(), claims, "StillDown")
+
+	refusing.Store(false)
+	assert.Equal(t, binary.Counts{Done: 20}, s.rebind().Counts)
+	s.expectMoved(claims...)
+}
+
+func TestAControllerManagerThatIsDownCostsAtMostFourClaims(t *testing.T) {
+	t.Parallel()
+	s := siteIn(t, lived.Start(t, testbed.Options{}))
+	claims := numbered(20)
+	platform.Times(len(claims), func(i int) {
+		// The test binds them, as the controller manager did before it stopped.
+		name, volume := claims[i], platform.VolumeName(s.NS, claims[i])
+		platform.Create(t, s.bed(), s.ClaimManifest(name, ""))
+		s.Patch(t, "v1", "PersistentVolumeClaim", s.NS+"/"+name, fmt.Sprintf(`{"spec":{"volumeName":%q}}`, volume))
+		s.Patch(t, "v1", "PersistentVolumeClaim", s.NS+"/"+name, `{"status":{"phase":"Bound","capacity":{"storage":"1Gi"}}}`, "status")
+		s.Applyf(t, `
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: %[1]s, labels: {%[2]s: %[3]s}}
+spec:
+  storageClassName: kubevirt
+  accessModes: [ReadWriteOnce]
+  capacity: {storage: 1Gi}
+  csi: {driver: %[4]s, volumeHandle: %[1]s}
+  claimRef: {namespace: %[3]s, name: %[5]s, uid: %[6]s}`, volume, platform.SiteLabel, s.NS, platform.Provisioner, name, s.getClaim(name).UID)
+		s.Patch(t, "v1", "PersistentVolume", volume, `{"status":{"phase":"Bound"}}`, "status")
+	})
+	s.expectFewDown(s.leaveDown(), claims, "LeftDown")
+}
+
+func TestAStuckRunKeepsTryingAndThenGoesOn(t *testing.T) {
+	s := newSite(t)
+	claims := numbered(6)
+	s.Claims(claims...)
+	refusing := s.Webhook(lived.RefuseClaims)
+	s.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() { refusing.Store(true) }))
+	run := binary.Start(t, s.Proxy.Kubeconfig, s.args("--strict", "--concurrency=1")...)
+	run.AwaitLog(t, "stuck")
+	refusing.Store(false)
+	run.Wait().Expect(t, 0)
+	s.expectMoved(claims...)
+}
