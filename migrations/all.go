@@ -2,6 +2,7 @@
 package migrations
 
 import (
+	"github.com/cozystack/cozymigrate/migrations/cozystack"
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/cli"
 )
@@ -19,5 +20,6 @@ func All() []runner.Migration {
 func Sets() []cli.Set {
 	return []cli.Set{
 		{Name: "storage-classes", Migrations: All(), Guard: refuseReleasedCozystack},
+		{Name: "cozystack", Migrations: cozystack.All(), ScriptsStamp: true},
 	}
 }
