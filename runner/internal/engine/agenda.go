@@ -117,8 +117,9 @@ func (s *session) addCheck(a *agenda, version int) {
 	}
 }
 
-// idle tells, by reading alone, that a run would write nothing but its status.
-func (s *session) idle(ctx context.Context, a *agenda) bool {
+// idle tells, by reading alone, that a run would write nothing but its status. It reports the edits that are known
+// to be undone.
+func (s *session) idle(ctx context.Context, a *agenda, report *Report) bool {
 	if a.start != nil || len(a.due) > 0 || s.history.Pin != nil || s.choiceIsNew() && s.counter.valid() {
 		return false
 	}
@@ -128,8 +129,12 @@ func (s *session) idle(ctx context.Context, a *agenda) bool {
 		}
 	}
 	for _, step := range a.earlier {
-		if _, differs := s.recheck(ctx, step); differs {
+		result, differs := s.recheck(ctx, step)
+		if differs {
 			return false
+		}
+		if result.Counts.Pending > 0 {
+			report.add(performed{Result: result})
 		}
 	}
 	return a.check == nil || s.findsNothing(ctx, *a.check)

@@ -30,6 +30,20 @@ func (s *session) refuse(ctx context.Context, cause error) {
 	s.warn(ctx, "Refused", "%v", cause)
 }
 
+// refuseUnread is refuse for a history that this build cannot read, so that little is known but the cause.
+func (e *Engine) refuseUnread(ctx context.Context, cause error) {
+	found, err := e.readCounter(ctx)
+	if err != nil || e.DryRun {
+		return
+	}
+	s := &session{Engine: e, counter: found, history: &history.History{}}
+	s.choose()
+	s.refuse(ctx, cause)
+	current := s.status()
+	current.WithoutHistory = true
+	s.publisher.Publish(ctx, current, "")
+}
+
 func (s *session) announceStart(ctx context.Context, id history.ID) {
 	s.Log.Info("migration started", "migration", id.From, "name", id.Name)
 	s.announce(ctx, status.Event{Reason: "MigrationStarted", Message: id.String() + " started"})

@@ -26,6 +26,9 @@ func (e *Engine) Rerun(ctx context.Context, from int) (*Report, error) {
 
 	var report *Report
 	err = e.locked(ctx, func(ctx context.Context, s *session) error {
+		if s.history.Pin != nil && !s.counter.valid() {
+			return s.counter.invalid
+		}
 		if (step.script != nil || step.NeedsScript != nil) && !s.counter.valid() {
 			return fmt.Errorf("%s holds no version to restore if a script stamps it; set one with `stamp N`",
 				s.counterName())

@@ -107,6 +107,27 @@ func TestATargetPinnedTooLowIsWarnedOf(t *testing.T) {
 	assert.Contains(t, w.log.String(), "target=2 latest=3")
 }
 
+func TestAHistoryThatCannotBeReadIsARefusalToo(t *testing.T) {
+	w := withScripts(t, "1", 1)
+	w.Set("v-history", "history.json", "{")
+	_, err := w.up()
+	require.ErrorContains(t, err, "damaged")
+	assert.Equal(t, err.Error(), w.lastEvent().Message)
+	assert.Equal(t, err.Error(), w.published.Obstacle)
+
+	w.Delete("v-history")
+	assert.Equal(t, []string{"script 1"}, w.mustUp(), "the remedy works")
+}
+
+func TestACounterThatAPinCannotExplainIsLeftAlone(t *testing.T) {
+	w := newWorld(t, "9")
+	w.builtin(w.migration(2))
+	w.Set("v-history", "history.json", `{"format":1,"pin":1,"runs":[{"command":"up","from":1,"name":"script-1"}]}`)
+	_, err := w.engine().Rerun(t.Context(), 2)
+	assert.ErrorContains(t, err, "stamp N")
+	assert.Equal(t, "9", w.version())
+}
+
 func TestAScriptCanSayNotYet(t *testing.T) {
 	for name, c := range map[string]struct {
 		trouble       error
@@ -181,12 +202,15 @@ func TestAnEditThatWasUndone(t *testing.T) {
 	assert.Equal(t, runner.CodeUndone, w.state(1).Pending[0].Code)
 	assert.Contains(t, w.lastEvent().Message, "Flux has undone that")
 	idle("once it is known")
+	report, err := w.engine().Up(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, 1, report.Migrations[0].Counts.Pending, "it is reported all the same")
 	w.trouble["plan"] = errBoom
 	idle("when it cannot be looked at")
 	assert.Equal(t, 1, w.status().PendingCount)
 	clear(w.trouble)
 
-	_, err := w.engine().Rerun(t.Context(), 1)
+	_, err = w.engine().Rerun(t.Context(), 1)
 	require.NoError(t, err)
 	assert.True(t, w.done["1"], "`run` makes it again")
 	assert.Zero(t, w.status().PendingCount)

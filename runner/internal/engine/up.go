@@ -15,6 +15,9 @@ import (
 func (e *Engine) Up(ctx context.Context) (*Report, error) {
 	// A look without the lock comes first, so that a refusal or an idle run writes nothing but its status.
 	s, _, err := e.observe(ctx)
+	if errors.Is(err, history.ErrUnreadable) {
+		e.refuseUnread(ctx, err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -28,9 +31,9 @@ func (e *Engine) Up(ctx context.Context) (*Report, error) {
 			s.publishUnlocked(ctx)
 			return nil, err
 		}
-		if s.idle(ctx, a) {
+		if report := s.newReport(); s.idle(ctx, a, report) {
 			s.publishUnlocked(ctx)
-			return s.conclude(s.newReport(), nil)
+			return s.conclude(report, nil)
 		}
 	}
 
@@ -132,8 +135,10 @@ func (s *session) revisit(ctx context.Context, step step, report *Report) {
 	switch {
 	case !s.mayGoOn(ctx, report):
 	case s.onlyRechecks(step):
-		if result, differs := s.recheck(ctx, step); differs || s.DryRun && result.Counts.Pending > 0 {
+		if result, differs := s.recheck(ctx, step); differs {
 			report.add(s.recordRecheck(ctx, step, result))
+		} else if result.Counts.Pending > 0 {
+			report.add(performed{Result: result})
 		}
 	default:
 		report.add(s.perform(ctx, task{step: step, command: history.CommandUp}))

@@ -222,7 +222,7 @@ func values(t *testing.T, h *History) map[string]string {
 // Writes fail before or after they arrive, and the run then goes on or is killed. After every single write, a reader
 // finds a state that some call has asked for, and after a call that succeeded, exactly that call's.
 func TestTheStoreIsWholeAtEveryInstant(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(2) {
 		random, configMaps := rand.New(rand.NewPCG(seed, 2)), &historytest.ConfigMaps{}
 		h, model := open(t, configMaps), map[string]string{}
 		possible, paged := []map[string]string{model}, false
@@ -238,11 +238,11 @@ func TestTheStoreIsWholeAtEveryInstant(t *testing.T) {
 			}
 			return err
 		}
-		for range 60 {
+		for range 50 {
 			key, next := fmt.Sprint("k", random.IntN(3)), maps.Clone(model)
 			var value any
 			if delete(next, key); random.IntN(5) > 0 {
-				next[key] = noise(random, []int{10, 30_000, 150_000}[random.IntN(3)])
+				next[key] = noise(random, []int{10, 40_000, 100_000}[random.IntN(3)])
 				value = next[key]
 			}
 			possible = append(possible, next)

@@ -2,6 +2,7 @@ package history
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -131,13 +132,16 @@ func size(item apply.Item) int {
 	return len(data)
 }
 
+// ErrUnreadable says that a history is damaged, or newer than this build.
+var ErrUnreadable = errors.New("it cannot be read")
+
 // decodeVersioned reads JSON that has a format, and tells a newer format from damage.
 func decodeVersioned(key, data string, format int, into any) error {
 	var header struct{ Format int }
 	err := json.Unmarshal([]byte(data), &header)
 	if err == nil && header.Format > format {
-		return fmt.Errorf("key %s has format %d and this build reads up to %d; use a newer build",
-			key, header.Format, format)
+		return fmt.Errorf("%w: key %s has format %d and this build reads up to %d; use a newer build",
+			ErrUnreadable, key, header.Format, format)
 	}
 	if err != nil || header.Format != format || json.Unmarshal([]byte(data), into) != nil {
 		return damaged("key " + key)
@@ -146,6 +150,6 @@ func decodeVersioned(key, data string, format int, into any) error {
 }
 
 func damaged(what string) error {
-	return fmt.Errorf("%s is damaged; restore it, or delete the history's ConfigMap and use `run N` "+
-		"for each migration that had pending work", what)
+	return fmt.Errorf("%w: %s is damaged; restore it, or delete the history's ConfigMap and use `run N` "+
+		"for each migration that had pending work", ErrUnreadable, what)
 }

@@ -51,6 +51,10 @@ func (s *Status) state(stored api.MigrationStatus, running string, now time.Time
 			Code: string(item.Code), Reason: item.Reason, Remedy: item.Remedy,
 		})
 	}
+	if old := stored.Status; s.WithoutHistory {
+		state.Pending, state.PendingSince = old.Pending, old.PendingSince
+		state.Urgent, state.RelatedObjects = old.Urgent, old.RelatedObjects
+	}
 	return state
 }
 

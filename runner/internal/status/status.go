@@ -39,6 +39,8 @@ type Status struct {
 
 	// Unreadable says that the counter holds no version.
 	Unreadable bool `json:"-"`
+	// WithoutHistory says that the history could not be read, so that nothing is known of pending work.
+	WithoutHistory bool `json:"-"`
 }
 
 // Migration is the state of a migration that this build has, or of one that another build left unfinished.
