@@ -37,7 +37,8 @@ func newSite(t *testing.T, c *testbed.Cluster, namespace string) *site {
 }
 
 func (s *site) start(program string, args ...string) *binary.Process {
-	return binary.Exec(s.t, []string{"KUBECONFIG=" + s.Kubeconfig}, program, append(args, "-n", s.ns, "--scripts", s.dir)...)
+	return binary.Exec(s.t, []string{"KUBECONFIG=" + s.Kubeconfig}, program,
+		append(args, "-n", s.ns, "--scripts", s.dir)...)
 }
 
 func decoded[T any](s *site, program string, args ...string) (result T) {
@@ -122,7 +123,8 @@ func TestEachBuildTakesOverTheOthersHalfFinishedRun(t *testing.T) {
 		s := newSite(t, c, "stored")
 		platform.Release(t, c, "Kubernetes", "tenant", "asleep", "values: {}")
 		platform.SetVersion(t, c, s.ns, "39")
-		c.Applyf(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: %s-history, namespace: %s}, data: {history.json: %q}}`,
+		c.Applyf(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: %s-history, namespace: %s},
+  data: {history.json: %q}}`,
 			platform.Counter, s.ns, stored)
 		s.takeOver(current)
 		s.finish(current)
@@ -159,7 +161,8 @@ func shape(t *testing.T, data string) map[string]string {
 	walk("", document)
 	// These depend on what a migration has to say about the object.
 	for path := range fields {
-		if strings.Contains(path, ".pending[].") && !strings.HasSuffix(path, ".cluster") || strings.Contains(path, ".warnings") {
+		if strings.Contains(path, ".pending[].") && !strings.HasSuffix(path, ".cluster") ||
+			strings.Contains(path, ".warnings") {
 			delete(fields, path)
 		}
 	}

@@ -20,7 +20,8 @@ import (
 
 func TestWrongUsageExitsWithTwo(t *testing.T) {
 	for _, args := range [][]string{
-		{"upp"}, {"up", "extra"}, {"up", "--nope"}, {"up", "--target=x"}, {"up", "--in-use=maybe"}, {"up", "-o", "xml"}, {"up", "--concurrency=0"},
+		{"upp"}, {"up", "extra"}, {"up", "--nope"}, {"up", "--target=x"}, {"up", "--in-use=maybe"},
+		{"up", "-o", "xml"}, {"up", "--concurrency=0"},
 		{"up", "--scripts=/nowhere"}, {"up", "--exit-code"}, {"up", "--builtin=x"}, {"up", "--no-builtin"},
 		{"run"}, {"run", "x"}, {"stamp", "--", "-1"}, {"rebind", "--from=a"}, {"rebind", "--from=a", "--to=b", "-l", "=="},
 	} {
@@ -40,7 +41,9 @@ func TestCommandsThatNeedNoCluster(t *testing.T) {
 func TestEveryFormatSaysTheSame(t *testing.T) {
 	s := newSite(t, "35")
 	for line := range strings.Lines(s.run(0, "up", "--log-format=json", "--target=37").Stderr) {
-		assert.True(t, json.Valid([]byte(line)), line)
+		var entry struct{ Msg string }
+		require.NoError(t, json.Unmarshal([]byte(line), &entry))
+		assert.NotRegexp(t, `\d`, entry.Msg, "what varies is in fields")
 	}
 	for _, command := range [][]string{{"plan"}, {"status"}, {"history"}, {"run", "35"}, {"stamp", "37"}} {
 		fromYAML, err := yaml.YAMLToJSON([]byte(s.run(0, append(command, "-o", "yaml")...).Stdout))

@@ -22,7 +22,8 @@ func TestAFreshInstallRunsNothing(t *testing.T) {
 
 	s.run(0, "up")
 	assert.Equal(t, "39", s.version())
-	assert.Equal(t, map[string]string{"platform.cozystack.io/no-delete": "true"}, s.Get(t, "v1", "ConfigMap", s.ns+"/cozystack-version").GetLabels())
+	assert.Equal(t, map[string]string{"platform.cozystack.io/no-delete": "true"},
+		s.Get(t, "v1", "ConfigMap", s.ns+"/cozystack-version").GetLabels())
 	assert.Empty(t, s.read("ran"))
 	assert.Equal(t, "not-needed", s.states()["storage-versions"])
 }
@@ -30,8 +31,10 @@ func TestAFreshInstallRunsNothing(t *testing.T) {
 func TestAStampChangesOnlyTheVersion(t *testing.T) {
 	s := newSite(t, "35")
 	name := s.ns + "/cozystack-version"
-	s.Patch(t, "v1", "ConfigMap", name, `{"metadata":{"labels":{"a":"b"},"annotations":{"helm.sh/resource-policy":"keep"}},"data":{"other":"x"}}`)
-	s.proxy.Intercept(testbed.Before(http.MethodPut, "/configmaps/", func() { s.Patch(t, "v1", "ConfigMap", name, `{"data":{"late":"y"}}`) }))
+	s.Patch(t, "v1", "ConfigMap", name,
+		`{"metadata":{"labels":{"a":"b"},"annotations":{"helm.sh/resource-policy":"keep"}},"data":{"other":"x"}}`)
+	s.proxy.Intercept(testbed.Before(http.MethodPut, "/configmaps/",
+		func() { s.Patch(t, "v1", "ConfigMap", name, `{"data":{"late":"y"}}`) }))
 
 	assert.Contains(t, s.run(0, "up", "--target=37").Stdout, "not installed, so there is no HelmRelease")
 	assert.Equal(t, "37", s.version())
@@ -132,13 +135,11 @@ func TestTransientErrorsAreRetried(t *testing.T) {
 }
 
 func TestADeadlineBeforeThePlanLeavesTheMigrationPending(t *testing.T) {
-	s := newSite(t, "37")
-	s.proxy.Intercept(testbed.Hanging(http.MethodGet, "/helmreleases", nil))
-	assert.Contains(t, s.run(0, "up", "--timeout=5s").Stdout, "not planned")
-	assert.Equal(t, "38", s.version())
+	s := newSite(t, "1")
+	assert.Contains(t, s.run(0, "up", "--builtin=trial", "--trial=hang", "--timeout=5s").Stdout, "not planned")
+	assert.Equal(t, "2", s.version())
 	assert.Equal(t, 1, s.status().PendingCount)
 
-	s.proxy.Intercept(nil)
 	s.run(0, "up")
 	assert.Zero(t, s.status().PendingCount)
 }
@@ -147,13 +148,15 @@ func TestTheEnvironmentOfTheShellRunner(t *testing.T) {
 	s := newSite(t, "35")
 	path, err := binary.Path()
 	require.NoError(t, err)
-	binary.Exec(t, []string{"NAMESPACE=" + s.ns, "TARGET_VERSION=37", "CURRENT_VERSION=junk"}, path, "up", "--kubeconfig", s.Kubeconfig).Wait().Expect(t, 0)
+	binary.Exec(t, []string{"NAMESPACE=" + s.ns, "TARGET_VERSION=37", "CURRENT_VERSION=junk"},
+		path, "up", "--kubeconfig", s.Kubeconfig).Wait().Expect(t, 0)
 	assert.Equal(t, "37", s.version())
 }
 
 func TestANewerHistoryIsLeftAlone(t *testing.T) {
 	s := newSite(t, "35")
-	s.Applyf(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: cozystack-version-history, namespace: %s}, data: {history.json: '{"format":2,"runs":{}}'}}`, s.ns)
+	s.Applyf(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: cozystack-version-history, namespace: %s},
+data: {history.json: '{"format":2,"runs":{}}'}}`, s.ns)
 	assert.Contains(t, s.run(1, "up").Stderr, "use a newer build")
 	assert.Equal(t, "35", s.version())
 }

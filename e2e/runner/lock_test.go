@@ -74,13 +74,22 @@ func TestAHolderPausedPastItsLeaseCannotStamp(t *testing.T) {
 	assert.Zero(t, tally.Writes.Load())
 }
 
-func TestSIGTERMFreesTheLockAndDoesNotStamp(t *testing.T) {
+func TestASignalFreesTheLockAndDoesNotStamp(t *testing.T) {
+	// A terminal that closes sends SIGHUP twice.
+	for _, signals := range [][]syscall.Signal{{syscall.SIGTERM}, {syscall.SIGHUP, syscall.SIGHUP}} {
+		t.Run(signals[0].String(), func(t *testing.T) { stopWith(t, signals) })
+	}
+}
+
+func stopWith(t *testing.T, signals []syscall.Signal) {
 	s := newSite(t, "36")
 	reached := make(chan struct{}, 1)
 	s.proxy.Intercept(testbed.Hanging(http.MethodGet, "/helmreleases", reached))
 	run := s.start("up")
 	<-reached
-	run.Signal(syscall.SIGTERM)
+	for _, signal := range signals {
+		run.Signal(signal)
+	}
 	run.Wait().Expect(t, 1)
 	assert.Equal(t, "36", s.version())
 	assert.Empty(t, s.status().LockHolder)

@@ -18,7 +18,9 @@ import (
 
 var (
 	// The cluster has no CRD at all, so the built-in migrations find nothing to do.
-	shared     = testbed.Shared[*testbed.Cluster]{Start: func(t testbed.T) *testbed.Cluster { return testbed.Start(t, testbed.Options{}) }}
+	shared = testbed.Shared[*testbed.Cluster]{Start: func(t testbed.T) *testbed.Cluster {
+		return testbed.Start(t, testbed.Options{})
+	}}
 	namespaces atomic.Int64
 )
 
@@ -82,7 +84,8 @@ func (s *site) states() map[string]string {
 
 // script writes migration n. It first appends its number to the file "ran", in its own folder.
 func (s *site) script(n int, body string) {
-	require.NoError(s.t, os.WriteFile(filepath.Join(s.dir, fmt.Sprint(n)), fmt.Appendf(nil, "#!/bin/sh\nset -e\necho %d >> ran\n%s\n", n, body), 0o700))
+	require.NoError(s.t, os.WriteFile(filepath.Join(s.dir, fmt.Sprint(n)),
+		fmt.Appendf(nil, "#!/bin/sh\nset -e\necho %d >> ran\n%s\n", n, body), 0o700))
 }
 
 // gate is the body of a script that says "at the gate", and waits there for open.
@@ -100,5 +103,6 @@ func (s *site) read(name string) []string {
 
 // expireLock spares the wait for a killed runner's Lease.
 func (s *site) expireLock() {
-	s.Patch(s.t, "coordination.k8s.io/v1", "Lease", s.ns+"/cozystack-version-lock", `{"spec":{"leaseDurationSeconds":1,"renewTime":"2020-01-01T00:00:00.000000Z"}}`)
+	s.Patch(s.t, "coordination.k8s.io/v1", "Lease", s.ns+"/cozystack-version-lock",
+		`{"spec":{"leaseDurationSeconds":1,"renewTime":"2020-01-01T00:00:00.000000Z"}}`)
 }

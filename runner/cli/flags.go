@@ -56,6 +56,9 @@ func (a *app) share(flags, own *pflag.FlagSet) {
 		}
 		if taken := flags.Lookup(flag.Name); taken != nil {
 			taken.Value = sharedValue{taken.Value, func(value string) error { return own.Set(flag.Name, value) }}
+			if taken.DefValue == "[]" || taken.DefValue == "0s" { // The help no longer knows these for empty.
+				taken.DefValue = ""
+			}
 			return
 		}
 		short := flag.Shorthand

@@ -76,7 +76,7 @@ func sampleStatus() *status.Status {
 		Obstacle: "there is no migration 4",
 		Migrations: []status.Migration{
 			{Record: record(1, "resize", status.RanEarlier), Detail: "ran before the history began at version 2"},
-			{Record: pending}, {Record: failed},
+			{Record: pending, AllPending: pending.Pending}, {Record: failed},
 		},
 	}
 }
@@ -86,7 +86,8 @@ func sampleHistory() *engine.History {
 	return &engine.History{
 		Runs: []history.Run{{
 			Started: started, Finished: started.Add(time.Second), Command: "up", ID: history.ID{From: 1, Name: "resize"},
-			Outcome: apply.Failed, Counts: apply.Counts{Done: 1}, Message: "boom", Attempts: 3, Build: "0.2.0", Holder: "pod_abc",
+			Outcome: apply.Failed, Counts: apply.Counts{Done: 1}, Message: "boom", Attempts: 3,
+			Build: "0.2.0", Holder: "pod_abc",
 		}},
 		Notes:        []history.Note{{From: 1, Item: sampleItem("", runner.VerbEdit, "settings", "remove size: small")}},
 		NotesDropped: 2,
@@ -131,13 +132,16 @@ func TestOutputIsAsInTheGoldenFiles(t *testing.T) {
 func TestWhatIsDownComesFirstAndIsNeverCut(t *testing.T) {
 	var items []apply.Item
 	for i := range 3 * pendingShown {
-		items = append(items, samplePending(fmt.Sprint("idle-", i), ""), samplePending(fmt.Sprint("down-", i), runner.CodeLeftDown))
+		items = append(items, samplePending(fmt.Sprint("idle-", i), ""),
+			samplePending(fmt.Sprint("down-", i), runner.CodeLeftDown))
 	}
 	var record history.Record
 	record.SetPending(items)
 	for _, out := range []string{
-		printed(t, "text", apply.NewResult(runner.Migration{}, items), func(s *screen, r apply.Result) { s.results(false, r) }),
-		printed(t, "text", &status.Status{Migrations: []status.Migration{{Record: record}}}, (*screen).status),
+		printed(t, "text", apply.NewResult(runner.Migration{}, items),
+			func(s *screen, r apply.Result) { s.results(false, r) }),
+		printed(t, "text", &status.Status{Migrations: []status.Migration{{Record: record, AllPending: record.Pending}}},
+			(*screen).status),
 	} {
 		before, _, _ := strings.Cut(out, "idle-")
 		assert.Equal(t, 3*pendingShown, strings.Count(before, "down-"))

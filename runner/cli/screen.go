@@ -19,7 +19,8 @@ import (
 // show prints a result in the chosen format; draw makes the one for people.
 func show[T any](a *app, result T, draw func(*screen, T)) error {
 	file, isFile := a.stdout.(*os.File)
-	s := &screen{Writer: bufio.NewWriter(a.stdout), colour: isFile && console.IsTerminal(file) && os.Getenv("NO_COLOR") == ""}
+	s := &screen{Writer: bufio.NewWriter(a.stdout)}
+	s.colour = isFile && console.IsTerminal(file) && os.Getenv("NO_COLOR") == ""
 	if format, found := formats[a.output]; !found {
 		draw(s, result)
 	} else if err := format.encode(s, result); err != nil {

@@ -28,7 +28,8 @@ func (a *app) catalogFlags(cmd *cobra.Command) {
 		sets = append(sets, set.Name)
 	}
 	choice(cmd, flags, &o.builtin, builtinFlag, "",
-		"built-in migrations to run (default: those that the cluster last ran, else the first)", append(sets, engine.NoSet)...)
+		"built-in migrations to run (default: those that the cluster last ran, else the first)",
+		append(sets, engine.NoSet)...)
 	o.builtin, flags.Lookup(builtinFlag).DefValue = "", ""
 	flags.BoolVar(&o.noBuiltin, "no-builtin", false, "the same as --builtin=none")
 	flags.StringVar(&o.folder, "migrations", "", "folder of migrations: N-name.yaml, or a script named N")

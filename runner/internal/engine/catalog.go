@@ -93,6 +93,16 @@ func (c Catalog) migrations() []runner.Migration {
 	return all
 }
 
+// known finds a migration that is no script, whichever set it is in.
+func (c Catalog) known(id history.ID) (runner.Migration, bool) {
+	for _, m := range c.migrations() {
+		if m.From == id.From && m.Name == id.Name {
+			return m, true
+		}
+	}
+	return runner.Migration{}, false
+}
+
 // Validate finds the mistakes that need no cluster to be seen. With no set named and a folder, it checks only the
 // folder, since the cluster may have chosen any set.
 func (c Catalog) Validate(setName string) error {

@@ -31,8 +31,9 @@ type sequence struct {
 	flaw error
 }
 
-// choose works out the sequence from the flags and the history.
+// choose works out the sequence from the flags, the history and the counter.
 func (s *session) choose() {
+	s.sequence = sequence{}
 	s.inferChoice()
 	remembered := s.history.Choice
 	name := s.Choice.Set
@@ -143,7 +144,8 @@ func (s *session) guard(ctx context.Context, from, to int) error {
 	}
 	reason, err := s.set.Guard(kube.ReadOnly(ctx), s.Env)
 	if err != nil {
-		reason = fmt.Sprintf("could not tell whether the built-in migrations %q are meant for this cluster: %v", s.set.Name, err)
+		reason = fmt.Sprintf("could not tell whether the built-in migrations %q are meant for this cluster: %v",
+			s.set.Name, err)
 	}
 	if reason == "" {
 		return nil

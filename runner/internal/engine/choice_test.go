@@ -33,8 +33,9 @@ func TestTheSequenceIsCheckedBeforeAnythingRuns(t *testing.T) {
 		target          int
 		refusal         string
 	}{
-		"any order":               {builtin: numbered(2, 1, 3), target: 4},
-		"files fill a gap":        {builtin: numbered(1, 4), folder: numbered(2), scripts: []script.Script{w.script(3)}, target: 5},
+		"any order": {builtin: numbered(2, 1, 3), target: 4},
+		"files fill a gap": {builtin: numbered(1, 4), folder: numbered(2),
+			scripts: []script.Script{w.script(3)}, target: 5},
 		"a folder may have gaps":  {builtin: numbered(35), folder: numbered(1, 7), target: 36},
 		"a gap":                   {builtin: numbered(1, 3), refusal: "gap at 2"},
 		"a duplicate":             {builtin: numbered(1, 1), refusal: "renumber one"},
@@ -133,7 +134,8 @@ func TestTheGuardRefusesADefaultThatNobodyChose(t *testing.T) {
 	} {
 		w := newWorld(t, c.version)
 		guard := func(context.Context, *runner.Env) (string, error) { return "not here", c.err }
-		w.Sets = []Set{{Name: "first", Migrations: []runner.Migration{w.migration(2), w.migration(3)}, Guard: guard}, {Name: "second"}}
+		w.Sets = []Set{{Name: "first", Migrations: []runner.Migration{w.migration(2), w.migration(3)},
+			Guard: guard}, {Name: "second"}}
 		w.Scripts, w.Choice = []script.Script{w.script(1)}, c.choice
 		_, err := w.up()
 		if !c.refused {

@@ -117,17 +117,12 @@ func (s *session) stamp(ctx context.Context, version int, run history.Run) error
 	if err := s.unpin(ctx); err != nil {
 		return err
 	}
-	s.sequence = sequence{}
 	s.choose() // The target may follow the counter.
 	return nil
 }
 
 // resumable tells a broken migration that has to stay unfinished, so that `up` goes back to it or recovers it.
 func (s *session) resumable(r *history.Record) bool {
-	for _, m := range s.migrations() {
-		if m.From == r.From && m.Name == r.Name {
-			return m.Deferrable && r.State == apply.Interrupted
-		}
-	}
-	return false
+	m, _ := s.known(r.ID)
+	return m.Deferrable && r.State == apply.Interrupted
 }

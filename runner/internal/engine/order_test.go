@@ -118,10 +118,11 @@ func TestAListThatWasCutBlocksEverything(t *testing.T) {
 
 func TestOldWorkThatHangsStarvesNoUpgrade(t *testing.T) {
 	hang := func(ctx context.Context, _ *runner.Env) ([]runner.Change, error) {
-		return []runner.Change{{Subject: runner.Subject{Name: "other"}, Action: "hang", Apply: func(ctx context.Context) error {
-			<-ctx.Done()
-			return context.Cause(ctx)
-		}}}, nil
+		return []runner.Change{{Subject: runner.Subject{Name: "other"}, Action: "hang",
+			Apply: func(ctx context.Context) error {
+				<-ctx.Done()
+				return context.Cause(ctx)
+			}}}, nil
 	}
 	for name, change := range map[string]func(old, next *runner.Migration){
 		"a retry":        func(old, _ *runner.Migration) { old.Plan = hang },
@@ -137,6 +138,7 @@ func TestOldWorkThatHangsStarvesNoUpgrade(t *testing.T) {
 			_, err := w.engine().Up(ctx)
 			require.NoError(t, err, name)
 			assert.True(t, w.done["4"] && w.done["5"], name)
+			assert.True(t, w.done["2"] && w.done["3"], "%s: nor the other retries", name)
 		})
 	}
 }

@@ -11,14 +11,13 @@ import (
 
 // recoveries lists the migrations that may have left something down, whether or not they are in the sequence.
 func (s *session) recoveries() (steps []step) {
-	known := s.migrations()
 	for _, r := range s.history.Records {
 		unsettled := s.history.ReadOnlyStore(r.ID).Keys(apply.UnsettledKey)
 		// Held fields can be restored from the history alone, even if this build does not have the migration.
 		m := runner.Migration{From: r.From, Name: r.Name}
 		m.InTenants = slices.ContainsFunc(unsettled, func(key string) bool { return key != apply.UnsettledKey })
-		if i := slices.IndexFunc(known, func(m runner.Migration) bool { return m.From == r.From && m.Name == r.Name }); i >= 0 {
-			m = known[i]
+		if known, found := s.known(r.ID); found {
+			m = known
 		}
 		if len(unsettled) > 0 || m.Recover != nil && r.Unfinished() {
 			m.Deferrable = true // What stays down is urgent, but it must not hold up the rest of the run.

@@ -39,10 +39,10 @@ func (e *Engine) open(ctx context.Context) (s *session, err error) {
 			return nil, err
 		}
 	}
-	if s.history.Pin != nil {
+	if s.choose(); s.history.Pin != nil {
 		s.applyPin(*s.history.Pin)
+		s.choose()
 	}
-	s.choose()
 	return s, nil
 }
 
@@ -53,6 +53,11 @@ func (s *session) applyPin(pin int) {
 		last = s.history.Runs[n-1]
 	}
 	if found := s.counter.version; last.Command != history.CommandStamp && found > pin && found != last.From+1 {
+		// Scripts that stamp go one number at a time, so another runner has been through them all.
+		if s.scriptsStamp && found <= defaultTarget(s.steps) {
+			s.history.Pin = nil
+			return
+		}
 		s.counter.invalid = fmt.Errorf("%s says %d, but %s was still unfinished at version %d; find out what has "+
 			"run since, then set the true version with `stamp N`", s.counterName(), found, last.ID, pin)
 		return

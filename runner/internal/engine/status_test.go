@@ -70,12 +70,12 @@ func TestAFailureCountsOnlyWhileARunWouldRepeatIt(t *testing.T) {
 		then   func(*world)
 		counts bool
 	}{
-		"as it is":                    {func(*world) {}, true},
-		"reverted to its number":      {func(w *world) { w.Choice.Target = new(2) }, false},
-		"reverted to an older build":  {func(w *world) { w.Scripts = w.Scripts[:1] }, false},
-		"passed by the shell runner":  {func(w *world) { w.setVersion("3") }, false},
-		"run again by hand, in vain":  {func(w *world) { w.stamp(3); _, _ = w.engine().Rerun(t.Context(), 2) }, true},
-		"and given up on, as advised": {func(w *world) { w.stamp(3); _, _ = w.engine().Rerun(t.Context(), 2); w.stamp(3) }, false},
+		"as it is":               {func(*world) {}, true},
+		"reverted to its number": {func(w *world) { w.Choice.Target = new(2) }, false},
+		"reverted to a build":    {func(w *world) { w.Scripts = w.Scripts[:1] }, false},
+		"passed by another":      {func(w *world) { w.setVersion("3") }, false},
+		"run by hand, in vain":   {func(w *world) { w.stamp(3); _, _ = w.engine().Rerun(t.Context(), 2) }, true},
+		"and given up on":        {func(w *world) { w.stamp(3); _, _ = w.engine().Rerun(t.Context(), 2); w.stamp(3) }, false},
 	} {
 		w := withScripts(t, "1", 2)
 		w.trouble["script 2"] = errBoom
@@ -126,6 +126,24 @@ func TestACounterThatAPinCannotExplainIsLeftAlone(t *testing.T) {
 	_, err := w.engine().Rerun(t.Context(), 2)
 	assert.ErrorContains(t, err, "stamp N")
 	assert.Equal(t, "9", w.version())
+}
+
+func TestTheShellRunnerGoesOnAfterAKillInAScript(t *testing.T) {
+	for version, follows := range map[string]bool{"3": true, "99": false} {
+		w := withScripts(t, version, 3)
+		w.Choice.ScriptsStamp = new(true)
+		w.Set("v-history", "history.json", `{"format":1,"pin":1,
+			"migrations":[{"from":1,"name":"script-1","state":"running"}],
+			"runs":[{"command":"up","from":1,"name":"script-1","outcome":"running","holder":"dead"}]}`)
+		ran, err := w.up()
+		if !follows {
+			assert.ErrorContains(t, err, "stamp N")
+			continue
+		}
+		require.NoError(t, err)
+		assert.Equal(t, []string{"script 3"}, ran)
+		assert.Equal(t, []apply.Outcome{status.RanElsewhere, status.RanElsewhere, apply.Done}, states(w.status()))
+	}
 }
 
 func TestAScriptCanSayNotYet(t *testing.T) {

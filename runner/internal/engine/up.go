@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cozystack/cozymigrate/runner/internal/apply"
@@ -67,9 +68,7 @@ func (s *session) up(ctx context.Context) (*Report, error) {
 	}
 
 	reached := s.migrate(ctx, a, report)
-	for _, step := range a.earlier {
-		s.revisit(ctx, step, report)
-	}
+	s.retry(ctx, a.earlier, report)
 	if a.check != nil && reached && s.mayGoOn(ctx, report) && !s.onlyThingLeft(ctx, *a.check, report) {
 		report.add(s.perform(ctx, task{step: *a.check, command: history.CommandUp}))
 	}
@@ -113,11 +112,11 @@ func (s *session) begin(ctx context.Context, a *agenda, report *Report) error {
 // migrate runs the due migrations, each after the retries of those that it comes after, until one does not pass.
 func (s *session) migrate(ctx context.Context, a *agenda, report *Report) (reached bool) {
 	for _, step := range a.due {
-		half, cancel := halfTheTime(ctx)
 		for _, earlier := range s.prerequisites(a, step) {
+			half, cancel := halfTheTime(ctx)
 			s.revisit(half, earlier, report)
+			cancel()
 		}
-		cancel()
 		if report.unrecorded {
 			return false
 		}
@@ -130,10 +129,22 @@ func (s *session) migrate(ctx context.Context, a *agenda, report *Report) (reach
 	return true
 }
 
+// retry goes back to the earlier migrations that no new one had to wait for.
+func (s *session) retry(ctx context.Context, earlier []step, report *Report) {
+	for i, step := range earlier {
+		turn, cancel := ctx, func() {}
+		if slices.ContainsFunc(earlier[i+1:], s.retriable) {
+			turn, cancel = halfTheTime(ctx)
+		}
+		s.revisit(turn, step, report)
+		cancel()
+	}
+}
+
 // revisit retries a migration that the counter has passed, or looks again at its edits.
 func (s *session) revisit(ctx context.Context, step step, report *Report) {
 	switch {
-	case !s.mayGoOn(ctx, report):
+	case ctx.Err() != nil || !s.mayGoOn(ctx, report): // The history has its work already.
 	case s.onlyRechecks(step):
 		if result, differs := s.recheck(ctx, step); differs {
 			report.add(s.recordRecheck(ctx, step, result))
@@ -155,7 +166,7 @@ func (s *session) onlyThingLeft(ctx context.Context, check step, report *Report)
 	return len(report.Migrations) == 0 && s.findsNothing(ctx, check)
 }
 
-// halfTheTime bounds old work that goes before new, so that one that hangs cannot starve every upgrade.
+// halfTheTime bounds old work that has other work behind it, so that one that hangs cannot starve that run after run.
 func halfTheTime(ctx context.Context) (context.Context, context.CancelFunc) {
 	deadline, bounded := ctx.Deadline()
 	if !bounded {

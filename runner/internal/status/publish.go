@@ -37,7 +37,8 @@ type Event struct {
 	Counter types.UID
 }
 
-// Publisher writes what only mirrors the history. A write that fails is logged, and never fails or delays a run for long.
+// Publisher writes what only mirrors the history. A write that fails is logged,
+// and never fails a run or delays it for long.
 type Publisher struct {
 	Client  kubernetes.Interface
 	Dynamic dynamic.Interface
