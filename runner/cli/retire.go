@@ -18,8 +18,9 @@ func (a *app) retireCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "retire GROUP/VERSION",
 		Short: "Make an API version safe to drop, or repair a cluster after the drop",
-		Long: `Remove every reference to an API version: from stored objects and storedVersions, from managedFields, from
-ownerReferences, and from every revision of every Helm release. It works on any cluster, before or after the drop.
+		Long: `Remove every reference to an API version: from stored objects and storedVersions, from
+managedFields, from ownerReferences, and from every revision of every Helm release. It works on any cluster,
+before or after the drop.
 
 With --dry-run --exit-code, it exits 0 only if the version can be dropped now.`,
 		Example: "  " + a.Name + " retire example.com/v1alpha1\n" +

@@ -39,7 +39,9 @@ type Move struct {
 // While Helm is at work on a release, its records are left for a later run, which fails nothing.
 //
 // Call it once with all the objects, and also when there are none, since it finishes what earlier runs began.
-func Keep(ctx context.Context, env *runner.Env, resource schema.GroupVersionResource, objects ...*runner.Object) runner.Change {
+func Keep(
+	ctx context.Context, env *runner.Env, resource schema.GroupVersionResource, objects ...*runner.Object,
+) runner.Change {
 	var departures []*departure
 	for _, object := range objects {
 		if object != nil {
@@ -146,7 +148,8 @@ func plan(ctx context.Context, env *runner.Env, resource schema.GroupVersionReso
 	}
 	changes := edits[record.Release{}]
 	for _, release := range slices.SortedFunc(maps.Keys(p.exits), record.Release.Compare) {
-		changes = append(changes, runner.Sequence(runner.Parallel(edits[release]...), p.editRecords(ctx, p.exits[release])))
+		records := p.editRecords(ctx, p.exits[release])
+		changes = append(changes, runner.Sequence(runner.Parallel(edits[release]...), records))
 	}
 	return runner.Parallel(changes...)
 }
@@ -243,7 +246,8 @@ func (p *planner) editObject(d *departure) runner.Change {
 	change := d.object.Edit(func(object *unstructured.Unstructured) error {
 		if now := record.OwnerOf(object); now != owner && now != d.to {
 			return &runner.Pending{
-				Code: runner.CodeChanging, Reason: "release " + now.String() + " has just taken it", Remedy: "run again",
+				Code:   runner.CodeChanging,
+				Reason: "release " + now.String() + " has just taken it", Remedy: "run again",
 			}
 		}
 		if d.keep {
@@ -310,7 +314,8 @@ func (p *planner) finish(ctx context.Context, e *exit) error {
 			return err
 		}
 		change := current.Edit(func(object *unstructured.Unstructured) error {
-			setLeaving(object, slices.DeleteFunc(leaving(object), func(r record.Release) bool { return r == e.release }))
+			others := slices.DeleteFunc(leaving(object), func(r record.Release) bool { return r == e.release })
+			setLeaving(object, others)
 			return nil
 		})
 		if err = change.Err; change.Apply != nil {

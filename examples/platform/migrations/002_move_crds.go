@@ -12,7 +12,9 @@ import (
 // moveCRDs hands the CRDs of the Helm release backup to the release backup-crds, in the same namespace.
 // They then outlive the upgrade, rollback and uninstall of backup.
 func moveCRDs() runner.Migration {
-	crds := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+	crds := schema.GroupVersionResource{
+		Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions",
+	}
 
 	return runner.Migration{
 		From: 2, Name: "move-crds",

@@ -84,15 +84,16 @@ func inUse(history *record.History) []record.Reading {
 func (c *checker) lock(history *record.History) {
 	newest := history.Newest()
 	current, _ := history.Current()
+	const unlessAtWork = "wait if Helm or Flux is at work on it; otherwise run "
 	why := runner.Pending{
 		Code: pendingRelease,
 		Reason: fmt.Sprintf("revision %d, made at %s, is %s, so Helm refuses to upgrade it",
 			newest.Number, newest.Created.UTC().Format(time.RFC3339), newest.Status),
-		Remedy: fmt.Sprintf("wait if Helm or Flux is at work on it; otherwise run `helm rollback %s %d --namespace %s`",
+		Remedy: unlessAtWork + fmt.Sprintf("`helm rollback %s %d --namespace %s`",
 			history.Name, current.Number, history.Namespace),
 	}
 	if newest.Status == "uninstalling" {
-		why.Remedy = fmt.Sprintf("wait if Helm or Flux is at work on it; otherwise run `helm uninstall %s --namespace %s`",
+		why.Remedy = unlessAtWork + fmt.Sprintf("`helm uninstall %s --namespace %s`",
 			history.Name, history.Namespace)
 	} else if !history.Locked() {
 		return
@@ -116,8 +117,8 @@ func (c *checker) served(history *record.History, objects []record.Object) {
 			Remedy: fmt.Sprintf("run `retire %s`", object.APIVersion),
 		}
 		if object.Hook {
-			why.Reason = fmt.Sprintf("a hook in its record is a %s %s, which the cluster does not serve, so Helm fails "+
-				"when that hook is due", object.APIVersion, object.Kind)
+			why.Reason = fmt.Sprintf("a hook in its record is a %s %s, which the cluster does not serve, "+
+				"so Helm fails when that hook is due", object.APIVersion, object.Kind)
 		}
 		if len(c.catalog.Versions(kind.GroupKind())) == 0 {
 			why.Remedy = "install a CRD that serves that kind, then upgrade the release to a chart without it"
@@ -131,7 +132,8 @@ func (c *checker) served(history *record.History, objects []record.Object) {
 
 // nameOf says where Helm puts an object of a release that installs into a namespace.
 func (c *checker) nameOf(object record.Object, namespace string) types.NamespacedName {
-	if versions := c.catalog.Versions(object.GroupVersionKind().GroupKind()); len(versions) > 0 && !versions[0].Namespaced {
+	versions := c.catalog.Versions(object.GroupVersionKind().GroupKind())
+	if len(versions) > 0 && !versions[0].Namespaced {
 		return types.NamespacedName{Name: object.Name}
 	}
 	return types.NamespacedName{Namespace: cmp.Or(object.Namespace, namespace), Name: object.Name}
@@ -210,16 +212,18 @@ func (c *checker) storedVersions(ctx context.Context) {
 			return fmt.Errorf("%s: %w", object.GetName(), err)
 		}
 		storage := catalog.StorageVersion(crd)
-		if old := slices.DeleteFunc(crd.Status.StoredVersions, func(v string) bool { return v == storage }); len(old) > 0 {
+		old := slices.DeleteFunc(crd.Status.StoredVersions, func(v string) bool { return v == storage })
+		if len(old) > 0 {
 			c.report(runner.Subject{Kind: object.GetKind(), Name: crd.Name}, runner.Pending{
 				Code:   oldStoredVersion,
-				Reason: fmt.Sprintf("objects may still be stored as %v, so an upgrade that drops that version is refused", old),
+				Reason: fmt.Sprintf("objects may still be stored as %v, so that version cannot be dropped", old),
 				Remedy: fmt.Sprintf("run `retire %s/%s`", crd.Spec.Group, old[0]),
 			})
 		}
 		return nil
 	})
 	if err != nil {
-		c.unknown(runner.Subject{Kind: "Resource", Name: catalog.CRDs.GroupResource().String()}, "the stored versions", err)
+		subject := runner.Subject{Kind: "Resource", Name: catalog.CRDs.GroupResource().String()}
+		c.unknown(subject, "the stored versions", err)
 	}
 }

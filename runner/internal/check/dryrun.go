@@ -48,10 +48,7 @@ func (u *upgrade) tryWrite(ctx context.Context, w write) {
 
 	err = u.send(ctx, w)
 	_, makesNamespace := u.next[identity{namespaceKind, types.NamespacedName{Name: w.id.Namespace}}]
-	why := runner.Pending{
-		Code:   refused,
-		Remedy: "correct the chart; or, to change an immutable field, delete the object in a migration before the upgrade",
-	}
+	why := runner.Pending{Code: refused, Remedy: refusalRemedy(w)}
 	switch {
 	case err == nil:
 		return
@@ -74,6 +71,18 @@ func (u *upgrade) tryWrite(ctx context.Context, w write) {
 		return
 	}
 	u.report(subject, why)
+}
+
+// refusalRemedy never advises deleting what holds data.
+func refusalRemedy(w write) string {
+	const immutable = "correct the chart; or, to change an immutable field, have a migration delete the object first"
+	switch {
+	case w.live != nil && w.id.GroupKind == statefulSetKind:
+		return immutable + ", as an orphan, so that its pods and PVCs stay"
+	case w.live != nil && lossOf(w.id.GroupKind) == "":
+		return immutable
+	}
+	return "correct the chart or its values, or exempt the object from the policy that refuses it"
 }
 
 func (u *upgrade) untried(subject runner.Subject, why string) {

@@ -23,18 +23,27 @@ import (
 const examiners = 8
 
 var (
-	crdKind       = schema.GroupKind{Group: catalog.CRDs.Group, Kind: "CustomResourceDefinition"}
-	namespaceKind = schema.GroupKind{Kind: "Namespace"}
+	crdKind         = schema.GroupKind{Group: catalog.CRDs.Group, Kind: "CustomResourceDefinition"}
+	statefulSetKind = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
+	namespaceKind   = schema.GroupKind{Kind: "Namespace"}
 
 	// losses says what goes with each built-in kind that holds data.
 	losses = map[schema.GroupKind]string{
-		{Kind: "PersistentVolumeClaim"}:      "the data on its volume",
-		{Kind: "PersistentVolume"}:           "the data on it",
-		{Group: "apps", Kind: "StatefulSet"}: "its pods, and their data unless a successor mounts the same PVCs",
-		namespaceKind:                        "everything in it",
-		crdKind:                              "every object of its kind",
+		{Kind: "PersistentVolumeClaim"}: "the data on its volume",
+		{Kind: "PersistentVolume"}:      "the data on it",
+		statefulSetKind:                 "its pods, and their data unless a successor mounts the same PVCs",
+		namespaceKind:                   "everything in it",
+		crdKind:                         "every object of its kind",
 	}
 )
+
+// lossOf says what goes with an object of a kind, or is empty if that holds no data. Any custom resource may.
+func lossOf(kind schema.GroupKind) string {
+	if losses[kind] == "" && !scheme.Scheme.IsGroupRegistered(kind.Group) && kind.Group != "apiregistration.k8s.io" {
+		return "whatever its controller keeps for it"
+	}
+	return losses[kind]
+}
 
 // identity is how Helm matches an object from one revision to the next.
 type identity struct {
@@ -143,7 +152,8 @@ func (u *upgrade) examine(ctx context.Context, id identity) {
 		}
 		return // the record's own kinds are reported already
 	}
-	live, err := kube.GetUnstructured(ctx, u.env.Dynamic.Resource(resource.GroupVersionResource).Namespace(id.Namespace), id.Name)
+	client := u.env.Dynamic.Resource(resource.GroupVersionResource).Namespace(id.Namespace)
+	live, err := kube.GetUnstructured(ctx, client, id.Name)
 	if err != nil {
 		u.unknown(id.subject(), "what the upgrade does to it", err)
 		return
@@ -175,8 +185,9 @@ func (u *upgrade) resourceOf(id identity) (kube.Resource, bool) {
 
 func (u *upgrade) unserved(id identity, next record.Rendered) {
 	why := runner.Pending{
-		Code:   unservedKind,
-		Reason: fmt.Sprintf("the cluster does not serve %s %s, so Helm stops before it changes anything", next.APIVersion, id.Kind),
+		Code: unservedKind,
+		Reason: fmt.Sprintf("the cluster does not serve %s %s, so Helm stops before it changes anything",
+			next.APIVersion, id.Kind),
 		Remedy: "install or upgrade its CRD first, in another release, or render a version that is served",
 	}
 	if outage := u.catalog.Outage(id.Group); outage != nil {
@@ -194,7 +205,7 @@ func (u *upgrade) adoptable(id identity, live *unstructured.Unstructured) bool {
 	}
 	why := runner.Pending{
 		Code: notAdoptable, Reason: "it exists without this release's ownership metadata, so Helm refuses the upgrade",
-		Remedy: fmt.Sprintf("give it to %s with handOver, in a migration that runs before the upgrade begins", u.release),
+		Remedy: fmt.Sprintf("give it to %s with handOver, before the upgrade begins", u.release),
 	}
 	if owner.Name != "" && owner != u.release {
 		why.Reason = fmt.Sprintf("it belongs to release %s, so Helm refuses the upgrade, and Flux takes it "+
@@ -206,10 +217,7 @@ func (u *upgrade) adoptable(id identity, live *unstructured.Unstructured) bool {
 
 // prune reports an object that the upgrade deletes, if data would go with it.
 func (u *upgrade) prune(id identity, live *unstructured.Unstructured) {
-	loss := losses[id.GroupKind]
-	if loss == "" && !scheme.Scheme.IsGroupRegistered(id.Group) && id.Group != "apiregistration.k8s.io" {
-		loss = "whatever its controller keeps for it"
-	}
+	loss := lossOf(id.GroupKind)
 	if loss == "" || isKept(live) {
 		return
 	}

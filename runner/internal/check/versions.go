@@ -50,10 +50,10 @@ func (u *upgrade) addDrops(ctx context.Context, object record.Rendered, drops ma
 		return err
 	}
 	for _, now := range live.Spec.Versions {
-		remains := slices.ContainsFunc(next.Spec.Versions, func(then apiextensionsv1.CustomResourceDefinitionVersion) bool {
+		continues := func(then apiextensionsv1.CustomResourceDefinitionVersion) bool {
 			return then.Name == now.Name && (then.Served || !now.Served)
-		})
-		if remains {
+		}
+		if slices.ContainsFunc(next.Spec.Versions, continues) {
 			continue
 		}
 		version := schema.GroupVersion{Group: live.Spec.Group, Version: now.Name}

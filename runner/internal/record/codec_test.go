@@ -99,14 +99,15 @@ var spellings = map[string]struct {
 	"nested first": {"\nspec:\n  apiVersion: example.com/v1alpha1\n" + widget, false},
 	"repeated key": {"\napiVersion: other/v1\n" + widget, false},
 	"JSON": {
-		"\n" + `{"kind":"Widget","apiVersion":"example.com/v1alpha1","metadata":{"name":"target"},"n":9007199254740993}` + "\n",
+		"\n" + `{"kind":"Widget","apiVersion":"example.com/v1alpha1","metadata":{"name":"target"},` +
+			`"n":9007199254740993}` + "\n",
 		false,
 	},
 	"indented":  {"\n  apiVersion: example.com/v1alpha1\n  kind: Widget\n  metadata: {name: target}\n", false},
 	"escaped":   {"\napiVersion: \"example.com\\x2fv1alpha1\"\nkind: Widget\nmetadata: {name: target}\n", false},
 	"next line": {"\napiVersion: >-\n  example.com/v1alpha1\nkind: Widget\nmetadata: {name: target}\n", false},
-	"anchor":    {"\napiVersion: &v example.com/v1alpha1\nkind: Widget\nmetadata: {name: target}\nspec: {of: *v}\n", false},
-	"merged":    {"\n<<: {apiVersion: example.com/v1alpha1, kind: Widget}\nmetadata: {name: target}\nspec: {on: yes}\n", false},
+	"anchor":    {"\napiVersion: &v example.com/v1alpha1\nkind: Widget\nmetadata: {name: target}\nof: *v\n", false},
+	"merged":    {"\n<<: {apiVersion: example.com/v1alpha1, kind: Widget}\nmetadata: {name: target}\non: yes\n", false},
 	"list": {`
 apiVersion: v1
 kind: List
@@ -114,7 +115,9 @@ items:
 - {apiVersion: v1, kind: Secret, metadata: {name: first}}
 - {apiVersion: example.com/v1alpha1, kind: Widget, metadata: {name: target}}
 `, false},
-	"typed list": {"\n{apiVersion: example.com/v1alpha1, kind: WidgetList, items: [{metadata: {name: target}}]}\n", false},
+	"typed list": {
+		"\n{apiVersion: example.com/v1alpha1, kind: WidgetList, items: [{metadata: {name: target}}]}\n", false,
+	},
 }
 
 const widget = "apiVersion: example.com/v1alpha1\nkind: Widget\nmetadata: {name: target}\n"
@@ -172,7 +175,8 @@ func TestAnEditChangesOneDocumentAndNothingElse(t *testing.T) {
 			assert.Equal(t, recordJSON(got.manifests[0], got.manifests[2]), string(got.json))
 			assert.True(t, strings.HasPrefix(got.manifests[0], before) && strings.HasSuffix(got.manifests[0], after))
 			if spelling.sameBytes {
-				assert.Equal(t, before+strings.Replace(spelling.document, oldVersion, newVersion, 1)+after, got.manifests[0])
+				replaced := strings.Replace(spelling.document, oldVersion, newVersion, 1)
+				assert.Equal(t, before+replaced+after, got.manifests[0])
 			}
 			for _, i := range []int{0, 2} {
 				want, err := asHelmReads(original.manifests[i])
@@ -278,7 +282,8 @@ func TestFilesOfTheCRDsFolderAreToldApart(t *testing.T) {
 		"---\n# Source: app/templates/crds/b.yaml\n" + widget)
 	require.NoError(t, err)
 	require.Len(t, rendered, 3)
-	assert.Equal(t, []bool{true, true, false}, []bool{rendered[0].InstallOnly, rendered[1].InstallOnly, rendered[2].InstallOnly})
+	assert.Equal(t, []bool{true, true, false},
+		[]bool{rendered[0].InstallOnly, rendered[1].InstallOnly, rendered[2].InstallOnly})
 }
 
 // FuzzManifest holds every edit that is not refused to what Helm's own libraries read before and after it.

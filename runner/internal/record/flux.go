@@ -26,6 +26,8 @@ type HelmRelease struct {
 	Suspended       bool
 }
 
+func (h *HelmRelease) String() string { return "HelmRelease/" + h.Namespace + "/" + h.Name }
+
 // fluxIndex has the HelmReleases that deploy into one cluster. They are listed when first needed.
 type fluxIndex struct {
 	once                sync.Once
@@ -80,7 +82,8 @@ func (f *fluxIndex) add(ctx context.Context, env *runner.Env, namespace string, 
 		if name = cmp.Or(word("releaseName"), name); len(name) > 53 { // Flux shortens it so
 			name = fmt.Sprintf("%.40s-%.6x", name, sha256.Sum256([]byte(name)))
 		}
-		found := &HelmRelease{Namespace: object.GetNamespace(), Name: object.GetName(), Suspended: spec["suspend"] == true}
+		found := &HelmRelease{Namespace: object.GetNamespace(), Name: object.GetName()}
+		found.Suspended = spec["suspend"] == true
 		f.byStorage[Release{cmp.Or(word("storageNamespace"), found.Namespace), name}] = found
 		f.byTarget[Release{cmp.Or(word("targetNamespace"), found.Namespace), name}] = found
 		return nil

@@ -78,7 +78,8 @@ func documents(manifest string) iter.Seq2[string, string] {
 		const dashes = "---"
 		marker, start, offset := "", 0, 0
 		for line := range strings.Lines(manifest) {
-			if rest, ok := strings.CutPrefix(line, dashes); ok && (rest == "" || strings.ContainsAny(rest[:1], " \t\r\n#")) {
+			rest, ok := strings.CutPrefix(line, dashes)
+			if ok && (rest == "" || strings.ContainsAny(rest[:1], " \t\r\n#")) {
 				if offset > 0 && !yield(marker, manifest[start:offset]) {
 					return
 				}
@@ -219,7 +220,8 @@ func leaves(body map[string]any, visit func(*unstructured.Unstructured) error) (
 			return nil, errNotYAML
 		}
 		if content["apiVersion"] == nil && content["kind"] == nil {
-			content["apiVersion"], content["kind"] = object.GetAPIVersion(), strings.TrimSuffix(object.GetKind(), "List")
+			content["apiVersion"] = object.GetAPIVersion()
+			content["kind"] = strings.TrimSuffix(object.GetKind(), "List")
 		}
 		content, err := leaves(content, visit)
 		if err != nil {

@@ -74,7 +74,8 @@ func (s *Store) Try(ctx context.Context, r *Rewrite) error {
 	for _, revision := range r.History.Revisions {
 		secret, err := s.secret(ctx, r.History, revision)
 		if err == nil && secret != nil {
-			err = r.History.lend(ctx, revision, secret, func(record *Record) error { return r.Consider(revision, record) })
+			consider := func(record *Record) error { return r.Consider(revision, record) }
+			err = r.History.lend(ctx, revision, secret, consider)
 		}
 		if pending, ok := errors.AsType[*runner.Pending](err); ok {
 			r.Fail(revision, pending)
@@ -141,9 +142,9 @@ func fluxWarning(helmRelease *HelmRelease) string {
 	case helmRelease == nil:
 		return "Flux will notice the edit, and upgrade the release"
 	case helmRelease.Suspended:
-		return fmt.Sprintf("Flux will upgrade HelmRelease/%s/%s once it is resumed", helmRelease.Namespace, helmRelease.Name)
+		return fmt.Sprintf("Flux will upgrade %s once it is resumed", helmRelease)
 	}
-	return fmt.Sprintf("Flux will notice the edit, and upgrade HelmRelease/%s/%s", helmRelease.Namespace, helmRelease.Name)
+	return fmt.Sprintf("Flux will notice the edit, and upgrade %s", helmRelease)
 }
 
 // Numbers words revisions as "revision 3" or "revisions 1, 2".
@@ -249,7 +250,8 @@ func (s *Store) edit(ctx context.Context, r *Rewrite, history *History, revision
 		return err
 	}
 	patch, err := json.Marshal(corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{ResourceVersion: secret.ResourceVersion}, Data: map[string][]byte{dataKey: edited},
+		ObjectMeta: metav1.ObjectMeta{ResourceVersion: secret.ResourceVersion},
+		Data:       map[string][]byte{dataKey: edited},
 	})
 	if err != nil {
 		return err

@@ -99,12 +99,12 @@ func (p *planner) repairAll(
 	ctx context.Context, found *search, alive map[string]sets.Set[types.UID],
 ) ([]runner.Change, error) {
 	if found.err != nil {
-		return []runner.Change{runner.Block(runner.Subject{Kind: "Resource", Name: found.resource.GroupResource().String()},
-			&runner.Pending{
-				Code:   catalog.CodeUnknown,
-				Reason: "its objects cannot be listed, so their ownerReferences are unknown: " + found.err.Error(),
-				Remedy: "grant the permission, or repair what serves or converts them, then run again",
-			})}, nil
+		subject := runner.Subject{Kind: "Resource", Name: found.resource.GroupResource().String()}
+		return []runner.Change{runner.Block(subject, &runner.Pending{
+			Code:   catalog.CodeUnknown,
+			Reason: "its objects cannot be listed, so their ownerReferences are unknown: " + found.err.Error(),
+			Remedy: "grant the permission, or repair what serves or converts them, then run again",
+		})}, nil
 	}
 	if len(found.dependents) == 0 {
 		return nil, nil
@@ -118,7 +118,7 @@ func (p *planner) repairAll(
 		change := p.repair(found.resource, d)
 		if aggregated && change.Err == nil {
 			change.Err = &runner.Pending{
-				Reason: fmt.Sprintf("an ownerReference names %s, and a write to an aggregated API can do anything", p.Version),
+				Reason: fmt.Sprintf("an ownerReference names %s, but an aggregated API is never written to", p.Version),
 				Remedy: "change the apiVersion of that ownerReference yourself",
 			}
 		}
@@ -155,7 +155,7 @@ func (p *planner) repair(resource kube.Resource, d dependent) runner.Change {
 				Code: codeNoSuccessor,
 				Reason: fmt.Sprintf("its ownerReference to %s/%s names %s, and %s",
 					owner.Kind, owner.Name, p.Version, p.whyNoSuccessor(owner.Kind)),
-				Remedy: "serve and store that kind at another version, or remove the ownerReference, or delete the object",
+				Remedy: "serve and store that kind at another version, or remove the ownerReference",
 			})
 		}
 	}

@@ -64,7 +64,8 @@ func (p *planner) records(ctx context.Context) ([]runner.Change, error) {
 
 func (p *planner) newRewrite(history *record.History) *record.Rewrite {
 	return &record.Rewrite{
-		History: history, Action: "replace " + p.Version.String(), Key: p.Version.String(), WhenLocked: CodePendingRelease,
+		History: history, WhenLocked: CodePendingRelease,
+		Action: "replace " + p.Version.String(), Key: p.Version.String(),
 		Caveat: fmt.Sprintf("its chart must stop rendering %s, or the next upgrade names it again", p.Version),
 		Editor: func(object record.Object) runner.Edit {
 			next := p.successors[object.Kind].apiVersion
@@ -99,7 +100,8 @@ func (p *planner) releaseChanges(ctx context.Context, r *release) []runner.Chang
 // stranded reports revisions that name a kind with no successor.
 func (p *planner) stranded(history *record.History, kind string, revisions []record.Revision) runner.Change {
 	remedy := fmt.Sprintf("serve and store %s at another version; or else ", kind)
-	if current, _ := history.Current(); slices.Contains(revisions, current) || slices.Contains(revisions, history.Newest()) {
+	current, _ := history.Current()
+	if slices.Contains(revisions, current) || slices.Contains(revisions, history.Newest()) {
 		remedy += fmt.Sprintf("upgrade the release to a chart without it while %s is served, then ", p.Version)
 	}
 	remedy += fmt.Sprintf("delete the Secrets sh.helm.release.v1.%s.v<revision> of those revisions", history.Name)
@@ -185,7 +187,8 @@ func StillNamed(
 	for _, kind := range kinds {
 		advice := fmt.Sprintf("run `retire %s` before you drop it", kind.GroupVersion())
 		if names := naming[kind]; len(names) > 0 {
-			warnings[kind] = fmt.Sprintf("Helm releases still name %s (%s); %s", kind.GroupVersion(), some(names), advice)
+			warnings[kind] = fmt.Sprintf("Helm releases still name %s (%s); %s",
+				kind.GroupVersion(), some(names), advice)
 		} else if len(unreadable) > 0 {
 			warnings[kind] = fmt.Sprintf("Helm releases with unreadable records may still name %s (%s); %s",
 				kind.GroupVersion(), some(unreadable), advice)

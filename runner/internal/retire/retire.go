@@ -127,7 +127,7 @@ func (p *planner) findSuccessors(ctx context.Context) error {
 		}
 		// Moving references off the main version is far more likely to be a slip than a wish.
 		if best == p.Version.Version {
-			p.successors[kind.Kind] = successor{obstacle: fmt.Sprintf("that is still the main version of %s", kind.Kind)}
+			p.successors[kind.Kind] = successor{obstacle: "that is still the main version of " + kind.Kind}
 			continue
 		}
 		if _, served := p.catalog.Find(kind.WithVersion(best)); !served {
