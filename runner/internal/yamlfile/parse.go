@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"sort"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
@@ -106,6 +108,9 @@ func (r *reader) reportSyntax(data []byte, err error) {
 		cause, remedy = fmt.Sprintf("it is nested more than %d levels deep", maxDepth), "flatten it"
 	case strings.Contains(cause, "UTF-8") || strings.Contains(cause, "control characters"):
 		remedy = "save the file as UTF-8 text"
+		if i := slices.IndexFunc(lines[:at], func(line []byte) bool { return !utf8.Valid(line) }); i >= 0 {
+			at = i // The parser reads on into the next lines, to find the rest of a character.
+		}
 	case strings.Contains(line, "{{"):
 		remedy = notTemplate
 	case strings.Contains(line[:len(line)-len(strings.TrimLeft(line, " \t"))], "\t"):

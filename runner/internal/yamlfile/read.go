@@ -238,7 +238,9 @@ func (v value) lists() (lists []*list) {
 			entry.refuse("cannot name a jq variable", "use letters, digits and _, without the $")
 		}
 		readKeys(entry, listKeys, l, "resource")
-		lists = append(lists, l)
+		if variableName.MatchString(l.variable) {
+			lists = append(lists, l)
+		}
 	}
 	return lists
 }
