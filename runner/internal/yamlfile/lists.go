@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -41,6 +42,8 @@ type binder struct {
 	// Objects come namespace by namespace, so only the latest one's lists are kept.
 	namespace string
 	latest    *queries
+	// err ends the pass, so the objects that follow do not ask again.
+	err error
 }
 
 // localList is a list that comes from each object's own namespace.
@@ -53,9 +56,14 @@ type localList struct {
 
 // bind returns the step's expressions for the objects of one namespace.
 func (b *binder) bind(ctx context.Context, namespace string) (queries, error) {
-	if b.latest != nil && b.namespace == namespace {
-		return *b.latest, nil
+	if b.err == nil && (b.latest == nil || b.namespace != namespace) {
+		bound, err := b.read(ctx, namespace)
+		b.namespace, b.latest, b.err = namespace, &bound, err
 	}
+	return *b.latest, b.err
+}
+
+func (b *binder) read(ctx context.Context, namespace string) (queries, error) {
 	if b.shared == nil {
 		if err := b.start(ctx); err != nil {
 			return queries{}, err
@@ -69,7 +77,6 @@ func (b *binder) bind(ctx context.Context, namespace string) (queries, error) {
 		}
 		bound = b.with(bound, l.variable, objects)
 	}
-	b.namespace, b.latest = namespace, &bound
 	return bound, nil
 }
 
@@ -82,7 +89,7 @@ func (b *binder) start(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if l.namespace == "" && anyNamespaced(targets) {
+		if l.namespace == "" && slices.ContainsFunc(targets, func(t target) bool { return t.Namespaced }) {
 			local = append(local, &localList{variable: l.variable, targets: targets})
 			continue
 		}
@@ -94,15 +101,6 @@ func (b *binder) start(ctx context.Context) error {
 	}
 	b.shared, b.local = &shared, local
 	return nil
-}
-
-func anyNamespaced(targets []target) bool {
-	for _, t := range targets {
-		if t.Namespaced {
-			return true
-		}
-	}
-	return false
 }
 
 // with binds a list to the expressions that use any, since each of them keeps a copy.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
+	"regexp"
 	"testing"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -33,5 +34,15 @@ func TestTheSchemaAgreesWithTheLoader(t *testing.T) {
 		if mistake.ofShape {
 			assert.Error(t, judge(mistake.text), mistake.text)
 		}
+	}
+}
+
+func TestTheManualsExamplesLoad(t *testing.T) {
+	manual, err := os.ReadFile("../../../docs/yaml.md")
+	require.NoError(t, err)
+	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(manual), -1)
+	require.NotEmpty(t, examples)
+	for _, example := range examples {
+		mustLoad(t, "1-example.yaml", example[1])
 	}
 }
