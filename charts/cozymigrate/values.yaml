@@ -21,8 +21,9 @@ migrations:
   folder: ""
   # The older name of `folder` (`--scripts`).
   scripts: ""
-  # The scripts stamp the counter themselves, so one that does not is pending (`--scripts-stamp`).
-  scriptsStamp: false
+  # The scripts stamp the counter themselves, so one that does not is pending (`--scripts-stamp`). Null keeps what the
+  # cluster last ran with.
+  scriptsStamp: null
   # When Helm runs the Job: any of `pre-install`, `post-install`, `pre-upgrade` and `post-upgrade`.
   hooks: [post-install, post-upgrade]
   # What an install does if it finds no counter. `job` runs the Job. The other two need no pod: with `stamp` Helm

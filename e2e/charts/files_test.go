@@ -97,7 +97,8 @@ func TestStandaloneHasNothingOfCozystack(t *testing.T) {
 	all := render(t, "cozymigrate", "{standalone: true, migrations: {configMap: mine}}")
 	pod := one[batchv1.Job](t, all, "Job").Spec.Template
 	assert.NotContains(t, pod.Labels, "policy.cozystack.io/allow-to-apiserver")
-	assert.Subset(t, pod.Spec.Containers[0].Args, []string{"--no-builtin", "--storage-versions=off", "--missing-counter=stamp"})
+	assert.Subset(t, pod.Spec.Containers[0].Args,
+		[]string{"--no-builtin", "--storage-versions=off", "--missing-counter=stamp"})
 	assert.Equal(t, corev1.LocalObjectReference{Name: "mine"}, pod.Spec.Volumes[1].ConfigMap.LocalObjectReference)
 	assert.Equal(t, []string{statusCRD}, all.of("CustomResourceDefinition").names())
 

@@ -17,8 +17,8 @@ import (
 
 func (s site) cozymigrate(t *testing.T, args ...string) string {
 	t.Helper()
-	out, err := exec.CommandContext(t.Context(), s.node.Program(), args...).Output()
-	require.NoError(t, err)
+	out, err := exec.CommandContext(t.Context(), s.node.Program(), args...).CombinedOutput()
+	require.NoError(t, err, "%s", out)
 	return string(out)
 }
 
@@ -39,18 +39,19 @@ func flagsOf(args []string) (flags []string) {
 func everyFlagHasAValue(t *testing.T, s site) {
 	args := hookArgs(t, `
 migrations:
-  {targetVersion: 40, strict: true, dryRun: true, exitCode: true, builtin: cozystack, missingCounter: migrate,
+  {targetVersion: 40, strict: true, dryRun: true, exitCode: true, builtin: none, missingCounter: migrate,
    scripts: "/my: scripts", scriptsStamp: true, inUse: restart, declared: move, fallbackClass: "@default",
    tenants: [a/b, c], tenantTimeout: 90s, tenantSource: cluster-api, maxFailures: 0}
 counter: {protect: false}
 storageVersions: {groups: [core], externalMigrator: true}`)
 	assert.Subset(t, args, []string{
-		"--target=40", "--builtin=cozystack", "--tenants=a/b,c", "--fallback-class=@default", "--scripts=/my: scripts",
+		"--target=40", "--builtin=none", "--tenants=a/b,c", "--fallback-class=@default", "--scripts=/my: scripts",
+		"--scripts-stamp=true",
 		"--max-failures=0", "--protect-counter=false",
 	})
 	reachable := slices.Concat(flagsOf(args), flagsOf(hookArgs(t, "migrations: {builtin: false, folder: /mine}")))
 	// A pod has one cluster and one identity.
-	reachable = append(reachable, "--help", "--kubeconfig", "--context", "--server", "--as", "--as-group")
+	reachable = append(reachable, "--help", "--kubeconfig", "--context", "--server", "--as")
 
 	var flags []string
 	help := s.cozymigrate(t, "up", "--help")

@@ -30,7 +30,8 @@ func fluxExamples(t *testing.T, s site) {
 
 	// The built-in migrations run without their rights.
 	s.setVersion(t, "36")
-	require.Error(t, s.TryDeploy(t, "migrations: {retries: 0, builtin: false, extraArgs: [--no-builtin=false]}\nstorageVersions: {groups: [policy]}"))
+	require.Error(t, s.TryDeploy(t,
+		"migrations: {retries: 0, builtin: false, extraArgs: [--no-builtin=false]}\nstorageVersions: {groups: [policy]}"))
 	assert.Contains(t, s.hookEnding(t).Message, "helmreleases")
 	assert.Equal(t, "failed", s.health(t))
 }
@@ -48,7 +49,9 @@ func (s site) health(t *testing.T) string {
 
 	env, err := cel.NewEnv(cel.Variable("status", cel.DynType))
 	require.NoError(t, err)
-	for _, state := range []struct{ name, expression string }{{"inProgress", check.InProgress}, {"failed", check.Failed}, {"current", check.Current}} {
+	for _, state := range []struct{ name, expression string }{
+		{"inProgress", check.InProgress}, {"failed", check.Failed}, {"current", check.Current},
+	} {
 		ast, issues := env.Compile(state.expression)
 		require.NoError(t, issues.Err())
 		program, err := env.Program(ast)

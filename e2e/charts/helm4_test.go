@@ -32,7 +32,8 @@ func TestHelm4LintsAndRendersTheSame(t *testing.T) {
 	for _, chart := range []string{"cozymigrate", "tenant-storage", "tenant-storage-classes"} {
 		r := offline(chart)
 		helm4(t, "lint", "--strict", r.Path(t))
-		assert.ElementsMatch(t, render(t, chart, ""), parse(t, helm4(t, "template", r.Name, r.Path(t), "--namespace", r.Namespace)))
+		assert.ElementsMatch(t, render(t, chart, ""),
+			parse(t, helm4(t, "template", r.Name, r.Path(t), "--namespace", r.Namespace)))
 	}
 }
 
@@ -45,8 +46,10 @@ name: platform
 version: 1.0.0
 dependencies: [{name: cozymigrate, version: "*", condition: cozymigrate.enabled}]`), 0o600))
 	deploy := func(values string) string {
-		return helm4(t, "upgrade", "--install", "platform", parent, "--kubeconfig", s.Cluster.Kubeconfig, "--namespace", s.Namespace,
-			"--render-subchart-notes", "--set", "global.domain=example.com,cozymigrate.enabled=true,cozymigrate.counter.namespace="+s.Namespace, "--set", values)
+		return helm4(t, "upgrade", "--install", "platform", parent, "--kubeconfig", s.Cluster.Kubeconfig,
+			"--namespace", s.Namespace,
+			"--render-subchart-notes", "--set", "global.domain=example.com,cozymigrate.enabled=true",
+			"--set", "cozymigrate.counter.namespace="+s.Namespace, "--set", values)
 	}
 
 	assert.Contains(t, deploy("cozymigrate.migrations.targetVersion=36"), "--from=cronjob/platform")

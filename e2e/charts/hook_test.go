@@ -74,7 +74,8 @@ func earlyHookHasItsRights(t *testing.T, s site) {
 }
 
 func renderedOfflineAndApplied(t *testing.T, s site) {
-	manifests, err := s.Render(t, s.values("crds: {migrationStatus: false, storageVersionMigration: false}\npodLabels: {"+node.ManualLabel+`: ""}`))
+	manifests, err := s.Render(t,
+		s.values("crds: {migrationStatus: false, storageVersionMigration: false}\npodLabels: {"+node.ManualLabel+`: ""}`))
 	require.NoError(t, err)
 	s.Cluster.Apply(t, manifests)
 
@@ -150,7 +151,8 @@ func lostNodeStopsNothing(t *testing.T, s site) {
 func freshInstallNeedsNoPod(t *testing.T, s site) {
 	const noNode = "podLabels: {" + node.ManualLabel + `: ""}` + "\n"
 	values := func(mode string, target int) string {
-		return fmt.Sprintf("migrations: {hooks: [pre-install, pre-upgrade], freshInstall: %s, targetVersion: %d}", mode, target)
+		return fmt.Sprintf("migrations: {hooks: [pre-install, pre-upgrade], freshInstall: %s, targetVersion: %d}",
+			mode, target)
 	}
 	s.Timeout = time.Minute
 	s.deploy(t, values("stamp", 36))
@@ -180,7 +182,8 @@ func freshInstallNeedsNoPod(t *testing.T, s site) {
 
 func existingAccountAndRole(t *testing.T, s site) {
 	s.Cluster.Applyf(t, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: mine, namespace: %s}}", s.Namespace)
-	const values = "serviceAccount: {name: mine}\nmigrations: {timeoutSeconds: 0, retries: 0, hooks: [pre-install, pre-upgrade]}\n"
+	const values = "serviceAccount: {name: mine}\n" +
+		"migrations: {timeoutSeconds: 0, retries: 0, hooks: [pre-install, pre-upgrade]}\n"
 	require.Error(t, s.TryDeploy(t, s.values(values+"rbac: {create: false, clusterRole: view}")))
 	assert.Contains(t, s.hookEnding(t).Message, "forbidden")
 

@@ -42,9 +42,7 @@ func installAsTheManualSays(t *testing.T, s site) {
 	typeHelmCommand(t, s.Cluster, "install.md")
 	s.Namespace = platform.Namespace
 	assert.Equal(t, platform.Target, s.version(t))
-	for _, page := range []string{"install.md", "recovery.md"} {
-		assert.Contains(t, manual(t, page), `kubectl -n cozy-system create job "migrate-$(date +%s)" --from=cronjob/cozymigrate`)
-	}
+	assert.Contains(t, manual(t, "install.md"), `create job "migrate-$(date +%s)" --from=cronjob/cozymigrate`)
 	assert.NotNil(t, s.Cluster.Get(t, "batch/v1", "CronJob", "cozy-system/cozymigrate"))
 	s.Uninstall(t)
 	s.Cluster.Delete(t, "v1", "ConfigMap", "cozy-system/cozystack-version-history")

@@ -20,11 +20,14 @@ func TestDefaultHook(t *testing.T) {
 	all := render(t, "cozymigrate", "")
 	job, cron := one[batchv1.Job](t, all, "Job"), one[batchv1.CronJob](t, all, "CronJob")
 
-	assert.Equal(t, map[string]string{"helm.sh/hook": "post-install,post-upgrade", "helm.sh/hook-delete-policy": "before-hook-creation"}, job.Annotations)
+	assert.Equal(t, map[string]string{"helm.sh/hook": "post-install,post-upgrade",
+		"helm.sh/hook-delete-policy": "before-hook-creation"}, job.Annotations)
 	assert.Contains(t, job.Spec.Template.Spec.Containers[0].Args, "--timeout=210s")
 	assert.Greater(t, *job.Spec.ActiveDeadlineSeconds, int64(210+30), "the run must get to stop by itself")
-	assert.Greater(t, *job.Spec.Template.Spec.TerminationGracePeriodSeconds, int64(30), "work in flight and recording take up to 30 s")
-	assert.Less(t, time.Duration(*job.Spec.ActiveDeadlineSeconds+*job.Spec.Template.Spec.TerminationGracePeriodSeconds)*time.Second, helm.DefaultTimeout)
+	assert.Greater(t, *job.Spec.Template.Spec.TerminationGracePeriodSeconds, int64(30),
+		"work in flight and recording take up to 30 s")
+	longest := *job.Spec.ActiveDeadlineSeconds + *job.Spec.Template.Spec.TerminationGracePeriodSeconds
+	assert.Less(t, time.Duration(longest)*time.Second, helm.DefaultTimeout)
 
 	assert.NotContains(t, flagsOf(job.Spec.Template.Spec.Containers[0].Args), "--target", "nothing is pinned")
 
@@ -47,7 +50,8 @@ alerts: {enabled: true, kubeStateMetrics: {enabled: true}}`,
 		all := render(t, chart, values)
 		require.NotEmpty(t, all)
 		for _, object := range all {
-			for _, label := range []string{"app.kubernetes.io/name", "app.kubernetes.io/instance", "app.kubernetes.io/version", "app.kubernetes.io/managed-by", "helm.sh/chart"} {
+			for _, label := range []string{"app.kubernetes.io/name", "app.kubernetes.io/instance",
+				"app.kubernetes.io/version", "app.kubernetes.io/managed-by", "helm.sh/chart"} {
 				assert.NotEmpty(t, object.GetLabels()[label], "%s on %s %s", label, object.GetKind(), object.GetName())
 			}
 		}
@@ -83,10 +87,12 @@ extraVolumeMounts: [{name: scripts, mountPath: /scripts}]`), "Job").Spec.Templat
 	assert.True(t, pod.Spec.HostNetwork)
 	assert.Equal(t, corev1.DNSClusterFirstWithHostNet, pod.Spec.DNSPolicy)
 	assert.Subset(t, pod.Spec.Tolerations, append(want.Tolerations, corev1.Toleration{
-		Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(30)),
+		Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute,
+		TolerationSeconds: new(int64(30)),
 	}))
 	assert.Subset(t, pod.Labels, map[string]string{
-		"team": "platform", "tier": "1", "app.kubernetes.io/name": "cozymigrate", "policy.cozystack.io/allow-to-apiserver": "true",
+		"team": "platform", "tier": "1", "app.kubernetes.io/name": "cozymigrate",
+		"policy.cozystack.io/allow-to-apiserver": "true",
 	})
 	assert.Equal(t, map[string]string{"note": "a: b"}, pod.Annotations)
 	assert.Equal(t, "scripts", pod.Spec.Volumes[1].ConfigMap.Name)
@@ -119,7 +125,9 @@ func TestWrongValuesAreRefused(t *testing.T) {
 		{"tenant-storage", "filter: {exclude: [replicated]}", "filter leaves none"},
 		{"tenant-storage", "defaultClass: absent", `defaultClass "absent"`},
 		{"tenant-storage-classes", "storageClasses: {a: {infraClass: a}}", "infraClass"},
-		{"tenant-storage-classes", "storageClasses: {a: {infraStorageClass: a, default: true}, b: {infraStorageClass: b, default: true}}", "more than one default: a, b"},
+		{"tenant-storage-classes",
+			"storageClasses: {a: {infraStorageClass: a, default: true}, b: {infraStorageClass: b, default: true}}",
+			"more than one default: a, b"},
 	} {
 		_, err := offline(c.chart).Render(t, c.values)
 		assert.ErrorContains(t, err, c.names, "%s with %s", c.chart, c.values)
@@ -154,7 +162,8 @@ func TestRights(t *testing.T) {
 		all := render(t, "cozymigrate", values)
 		return append(one[rbacv1.ClusterRole](t, all, "ClusterRole").Rules, one[rbacv1.Role](t, all, "Role").Rules...)
 	}
-	assert.Equal(t, rules(""), rules("migrations: {inUse: restart}"), "restarts happen in tenants, under their own kubeconfigs")
+	assert.Equal(t, rules(""), rules("migrations: {inUse: restart}"),
+		"restarts happen in tenants, under their own kubeconfigs")
 
 	var wildcards [][]string
 	for _, rule := range rules("storageVersions: {groups: [core, example.com]}") {

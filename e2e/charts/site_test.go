@@ -62,7 +62,8 @@ func TestInstalls(t *testing.T) {
 			s := site{helm.Release{Cluster: cluster, Chart: "cozymigrate", Namespace: c.namespace, Name: "cozymigrate"}, runner}
 			s.setVersion(t, "35")
 			// The API server admits no pod below this level.
-			cluster.Patch(t, "v1", "Namespace", c.namespace, `{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":"restricted"}}}`)
+			cluster.Patch(t, "v1", "Namespace", c.namespace,
+				`{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":"restricted"}}}`)
 			defer func() {
 				if t.Failed() {
 					t.Log(s.logs(t))
@@ -128,7 +129,8 @@ func (s site) awaitJobs(t *testing.T, count int) {
 		for _, job := range jobs.Items {
 			require.Zero(t, job.Status.Failed, job.Name)
 		}
-		if done := slices.DeleteFunc(jobs.Items, func(job batchv1.Job) bool { return job.Status.CompletionTime == nil }); len(done) < count {
+		done := slices.DeleteFunc(jobs.Items, func(job batchv1.Job) bool { return job.Status.CompletionTime == nil })
+		if len(done) < count {
 			return fmt.Errorf("%d of %d are", len(done), count)
 		}
 		return nil

@@ -30,7 +30,9 @@ func everyResourceAndTheWatcher(t *testing.T, s site) {
 	// Helm's wait ends once both probes pass.
 	watched := platform.OldWidgets(t, s.Cluster, "watched.example.com", 3)
 	s.Wait, s.Timeout = true, 2*time.Minute
-	s.deploy(t, fmt.Sprintf("migrations: {enabled: false}\nstorageVersions: {%s, watch: {enabled: true, host: 127.0.0.1, port: %d}}", groups, testbed.FreePort(t)))
+	s.deploy(t,
+		fmt.Sprintf("migrations: {enabled: false}\nstorageVersions: {%s, watch: {enabled: true, host: 127.0.0.1, port: %d}}",
+			groups, testbed.FreePort(t)))
 	testbed.Eventually(t, "the watcher to migrate", func() error {
 		if stored := watched.StoredVersions(t); !slices.Equal(stored, []string{"v1"}) {
 			return fmt.Errorf("storedVersions is %v", stored)
@@ -44,7 +46,8 @@ func everyResourceAndTheWatcher(t *testing.T, s site) {
 	watchers, err := pods.List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=watcher"})
 	require.NoError(t, err)
 	require.Len(t, watchers.Items, 1)
-	s.Cluster.Patch(t, "v1", "Pod", s.Namespace+"/"+watchers.Items[0].Name, `{"metadata":{"finalizers":["example.com/keep"]}}`)
+	s.Cluster.Patch(t, "v1", "Pod", s.Namespace+"/"+watchers.Items[0].Name,
+		`{"metadata":{"finalizers":["example.com/keep"]}}`)
 	s.Cluster.Patch(t, "apps/v1", "Deployment", s.Namespace+"/cozymigrate-watcher", `{"spec":{"replicas":0}}`)
 	testbed.Eventually(t, "the watcher to stop", func() error {
 		pod, err := pods.Get(t.Context(), watchers.Items[0].Name, metav1.GetOptions{})

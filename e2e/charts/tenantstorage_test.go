@@ -36,7 +36,8 @@ func offerOf(t *testing.T, all objects) offer {
 		}
 	}
 	require.NoError(t, json.Unmarshal(one[helmv2.HelmRelease](t, all, "HelmRelease").Spec.Values.Raw, &values))
-	o := offer{classes: slices.Sorted(maps.Keys(values.StorageClasses)), allowed: allowList(t, one[corev1.ConfigMap](t, all, "ConfigMap"))}
+	o := offer{classes: slices.Sorted(maps.Keys(values.StorageClasses)),
+		allowed: allowList(t, one[corev1.ConfigMap](t, all, "ConfigMap"))}
 	for name, class := range values.StorageClasses {
 		assert.Equal(t, name, class.InfraStorageClass)
 		if class.Default {
@@ -73,8 +74,10 @@ func liveAllowList(t *testing.T, c *testbed.Cluster, namespace, name string) []s
 func list(names ...string) []string { return names }
 
 func TestEmptyLookupFallsBack(t *testing.T) {
-	assert.Equal(t, offer{list("replicated"), list("replicated"), list("replicated")}, offerOf(t, render(t, "tenant-storage", "")))
-	assert.Equal(t, offer{list("1", "no"), list("no"), list("1", "no", "replicated")}, offerOf(t, render(t, "tenant-storage", `fallbackClasses: ["no", "1"]`)))
+	assert.Equal(t, offer{list("replicated"), list("replicated"), list("replicated")},
+		offerOf(t, render(t, "tenant-storage", "")))
+	assert.Equal(t, offer{list("1", "no"), list("no"), list("1", "no", "replicated")},
+		offerOf(t, render(t, "tenant-storage", `fallbackClasses: ["no", "1"]`)))
 	assert.Equal(t, list("replicated"), render(t, "tenant-storage-classes", "").of("StorageClass").names())
 }
 
@@ -108,9 +111,11 @@ parameters: {linstor.csi.linbit.com/allowRemoteVolumeAccess: "false"}
 	t.Run("two releases share a namespace", func(t *testing.T) { twoReleasesShareANamespace(t, infra) })
 	t.Run("the kubevirt class stays until retired", func(t *testing.T) { legacyClassStays(t, infra, tenant) })
 	t.Run("a tenant's own class is not taken over", func(t *testing.T) {
-		tenant.Apply(t, `{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: own}, provisioner: example.com/own}`)
+		tenant.Apply(t,
+			`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: own}, provisioner: example.com/own}`)
 		release := helm.Release{Cluster: tenant, Chart: "tenant-storage-classes", Namespace: "default", Name: "clash"}
-		assert.ErrorContains(t, release.TryDeploy(t, "storageClasses: {own: {infraStorageClass: own, default: true}}"), "filter.exclude")
+		assert.ErrorContains(t,
+			release.TryDeploy(t, "storageClasses: {own: {infraStorageClass: own, default: true}}"), "filter.exclude")
 	})
 }
 
@@ -128,20 +133,27 @@ func filtersAndTheDefault(t *testing.T, infra *testbed.Cluster) {
 		{list("replicated"), "legacyClass: {infraStorageClass: gone}", offer{all, list("replicated"), all}},
 		{list("local"), "defaultClass: local", offer{all, list("local"), all}},
 		{list("local"), "defaultClass: ceph", offer{all, list("ceph"), all}},
-		{list("local"), "filter: {nodeLocal: false}", offer{list("ceph", "replicated"), list("replicated"), list("ceph", "replicated")}},
-		{nil, "filter: {provisioners: [linstor.csi.linbit.com]}", offer{list("local", "replicated"), list("replicated"), list("local", "replicated")}},
+		{list("local"), "filter: {nodeLocal: false}",
+			offer{list("ceph", "replicated"), list("replicated"), list("ceph", "replicated")}},
+		{nil, "filter: {provisioners: [linstor.csi.linbit.com]}",
+			offer{list("local", "replicated"), list("replicated"), list("local", "replicated")}},
 		{nil, "filter: {include: [ceph]}", offer{list("ceph"), list("ceph"), list("ceph", "replicated")}},
-		{nil, "{filter: {exclude: [replicated]}, legacyClass: {retire: true}}", offer{list("ceph", "local"), list("ceph"), list("ceph", "local")}},
+		{nil, "{filter: {exclude: [replicated]}, legacyClass: {retire: true}}",
+			offer{list("ceph", "local"), list("ceph"), list("ceph", "local")}},
 	} {
-		assert.Equal(t, c.want, preview(t, infra, c.infraDefaults, c.values), "infra defaults %v, values %s", c.infraDefaults, c.values)
+		assert.Equal(t, c.want, preview(t, infra, c.infraDefaults, c.values), "infra defaults %v, values %s",
+			c.infraDefaults, c.values)
 	}
 
 	// Of several defaults, the tenant gets the one that the infra cluster itself gives to a claim.
 	defaults := preview(t, infra, list("ceph", "replicated"), "legacyClass: {infraStorageClass: gone}").defaults
 	testbed.Eventually(t, "admission to pick the same class", func() error {
 		claim := &corev1.PersistentVolumeClaim{}
-		require.NoError(t, yaml.Unmarshal([]byte(`{metadata: {name: a}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`), claim))
-		claim, err := infra.Client.CoreV1().PersistentVolumeClaims("default").Create(t.Context(), claim, metav1.CreateOptions{DryRun: list(metav1.DryRunAll)})
+		require.NoError(t,
+			yaml.Unmarshal([]byte(`{metadata: {name: a},
+				spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`), claim))
+		claim, err := infra.Client.CoreV1().PersistentVolumeClaims("default").Create(t.Context(), claim,
+			metav1.CreateOptions{DryRun: list(metav1.DryRunAll)})
 		require.NoError(t, err)
 		if class := claim.Spec.StorageClassName; class == nil || !slices.Equal(defaults, list(*class)) {
 			return fmt.Errorf("the tenant's defaults are %v", defaults)
@@ -153,9 +165,11 @@ func filtersAndTheDefault(t *testing.T, infra *testbed.Cluster) {
 func preview(t *testing.T, infra *testbed.Cluster, infraDefaults []string, values string) offer {
 	t.Helper()
 	for _, name := range list("ceph", "local", "replicated") {
-		infra.Patch(t, "storage.k8s.io/v1", "StorageClass", name, fmt.Sprintf(`{"metadata":{"annotations":{%q:"%t"}}}`, isDefault, slices.Contains(infraDefaults, name)))
+		infra.Patch(t, "storage.k8s.io/v1", "StorageClass", name,
+			fmt.Sprintf(`{"metadata":{"annotations":{%q:"%t"}}}`, isDefault, slices.Contains(infraDefaults, name)))
 	}
-	manifests, err := helm.Release{Cluster: infra, Chart: "tenant-storage", Namespace: "default", Name: "preview"}.Preview(t, values)
+	manifests, err := helm.Release{Cluster: infra, Chart: "tenant-storage", Namespace: "default",
+		Name: "preview"}.Preview(t, values)
 	require.NoError(t, err)
 	return offerOf(t, parse(t, manifests))
 }
@@ -173,17 +187,20 @@ func twoReleasesShareANamespace(t *testing.T, infra *testbed.Cluster) {
 
 	first.Uninstall(t)
 	second.Deploy(t, "filter: {include: [replicated]}")
-	assert.Equal(t, list("replicated"), liveAllowList(t, infra, "shared", "second-driver-config"), "it keeps the name that its driver knows")
+	assert.Equal(t, list("replicated"), liveAllowList(t, infra, "shared", "second-driver-config"),
+		"it keeps the name that its driver knows")
 }
 
 func legacyClassStays(t *testing.T, infra, tenant *testbed.Cluster) {
 	// The driver's release made the class, on an infra class that the filter leaves out.
-	driver := helm.Release{Cluster: tenant, Chart: driverChart(t), Namespace: "cozy-csi", Name: "csi", CreateNamespace: true}
+	driver := helm.Release{Cluster: tenant, Chart: driverChart(t), Namespace: "cozy-csi", Name: "csi",
+		CreateNamespace: true}
 	driver.Deploy(t, "class: true")
 	original, takenOver := classes(t, tenant)["kubevirt"], classes(t, tenant)["replicated"]
 	platform.Release(t, infra, "Kubernetes", "tenant-a", "a", "values: {storageClass: local}")
 	deploy := func(values string) map[string]storagev1.StorageClass {
-		helm.Release{Cluster: infra, Chart: "tenant-storage", Namespace: "tenant-a", Name: "a-storage"}.Deploy(t, "cluster: a\nfilter: {nodeLocal: false}\n"+values)
+		helm.Release{Cluster: infra, Chart: "tenant-storage", Namespace: "tenant-a", Name: "a-storage"}.Deploy(t,
+			"cluster: a\nfilter: {nodeLocal: false}\n"+values)
 		helm.Reconcile(t, infra, "tenant-a/a-storage-classes", tenant)
 		return classes(t, tenant)
 	}
@@ -218,7 +235,8 @@ func legacyClassStays(t *testing.T, infra, tenant *testbed.Cluster) {
 func driverChart(t *testing.T) string {
 	dir := t.TempDir()
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "templates"), 0o700))
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "Chart.yaml"), []byte("{apiVersion: v2, name: csi, version: 1.0.0}"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "Chart.yaml"),
+		[]byte("{apiVersion: v2, name: csi, version: 1.0.0}"), 0o600))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "templates", "class.yaml"), []byte(`{{ if .Values.class }}
 apiVersion: storage.k8s.io/v1
 kind: StorageClass

@@ -36,7 +36,8 @@ var objects = flag.Int("objects", 10_000, "size of the storage-version benchmark
 // The two serial loops run at a steady rate, so they get a sample.
 func BenchmarkRewriteRate(b *testing.B) {
 	c := testbed.Start(b, testbed.Options{
-		Controllers: true, ControllerFlags: []string{"--controllers=serviceaccount,garbagecollector,storage-version-migrator-controller"},
+		Controllers:     true,
+		ControllerFlags: []string{"--controllers=serviceaccount,garbagecollector,storage-version-migrator-controller"},
 	})
 	f := newFixture(b, c, "rate.example.com", func(*unstructured.Unstructured) {})
 	var start time.Time
@@ -53,7 +54,8 @@ func BenchmarkRewriteRate(b *testing.B) {
 		cpu = (serverCPU(b, c) - cpu) / float64(count)
 		require.Equal(b, map[string]int{"v1": count}, f.InEtcd(b), name)
 		b.ReportMetric(perSecond, name+"-objects/s")
-		b.Logf("%-12s %6d objects %6.1f/s, %.1f ms of API server CPU each; another client saw p50 %s, p99 %s", name, count, perSecond, 1000*cpu, median, tail)
+		b.Logf("%-12s %6d objects %6.1f/s, %.1f ms of API server CPU each; another client saw p50 %s, p99 %s", name,
+			count, perSecond, 1000*cpu, median, tail)
 		return perSecond
 	}
 
@@ -131,7 +133,8 @@ type fixture struct {
 }
 
 func newFixture(b *testing.B, c *testbed.Cluster, group string, shape func(*unstructured.Unstructured)) *fixture {
-	f := &fixture{Widgets: platform.Widgets{Cluster: c, Group: group}, resource: schema.GroupVersionResource{Group: group, Version: "v1", Resource: "widgets"}}
+	f := &fixture{Widgets: platform.Widgets{Cluster: c, Group: group},
+		resource: schema.GroupVersionResource{Group: group, Version: "v1", Resource: "widgets"}}
 	f.metadata = metadata.NewForConfigOrDie(c.Config).Resource(f.resource).Namespace("default")
 	f.Store(b, "v1alpha1")
 	obj := f.Object("v1alpha1", widgetName(0), 0)
@@ -164,7 +167,8 @@ func (f *fixture) seed(b *testing.B, count int) {
 		var puts []clientv3.Op
 		last := min(first+perTxn, count) - 1
 		for i := first; i <= last; i++ {
-			puts = append(puts, clientv3.OpPut(f.key(i), strings.NewReplacer(widgetName(0), widgetName(i), string(f.uid), string(uuid.NewUUID())).Replace(f.stored)))
+			puts = append(puts, clientv3.OpPut(f.key(i),
+				strings.NewReplacer(widgetName(0), widgetName(i), string(f.uid), string(uuid.NewUUID())).Replace(f.stored)))
 		}
 		reply, err := etcd.Txn(b.Context()).Then(puts...).Commit()
 		require.NoError(b, err)
@@ -226,12 +230,14 @@ func (f *fixture) askKubernetes(b *testing.B) (firstWrite time.Time) {
 	defer cancel()
 	etcd := f.Cluster.Etcd(b)
 	writes := etcd.Watch(ctx, "/registry/"+f.Group+"/", clientv3.WithPrefix())
-	f.Cluster.Applyf(b, `{apiVersion: storagemigration.k8s.io/v1, kind: StorageVersionMigration, metadata: {name: bench}, spec: {resource: {group: %s, resource: widgets}}}`, f.Group)
+	f.Cluster.Applyf(b, `{apiVersion: storagemigration.k8s.io/v1, kind: StorageVersionMigration, metadata: {name: bench},
+		spec: {resource: {group: %s, resource: widgets}}}`, f.Group)
 	require.NotEmpty(b, (<-writes).Events)
 	firstWrite = time.Now()
 	require.NoError(b, etcd.Close())
 
-	client := f.Cluster.Dynamic.Resource(schema.GroupVersionResource{Group: "storagemigration.k8s.io", Version: "v1", Resource: "storageversionmigrations"})
+	client := f.Cluster.Dynamic.Resource(schema.GroupVersionResource{Group: "storagemigration.k8s.io",
+		Version: "v1", Resource: "storageversionmigrations"})
 	for ticks := time.Tick(200 * time.Millisecond); ; <-ticks {
 		request, err := client.Get(ctx, "bench", metav1.GetOptions{})
 		require.NoError(b, err)

@@ -49,7 +49,8 @@ resources: [{resources: [secrets], providers: [{aescbc: {keys: [%s]}}]}]`, strin
 
 func keyRotation(t *testing.T, c *testbed.Cluster, keys *keyring) {
 	for i := range 12 {
-		c.Applyf(t, `{apiVersion: v1, kind: Secret, metadata: {name: s%d, namespace: default}, immutable: %t, stringData: {password: hunter2}}`, i, i == 0)
+		c.Applyf(t, `{apiVersion: v1, kind: Secret, metadata: {name: s%d, namespace: default},
+			immutable: %t, stringData: {password: hunter2}}`, i, i == 0)
 	}
 	assertKey := func(name string) {
 		t.Helper()
@@ -110,7 +111,8 @@ func all(t *testing.T, c *testbed.Cluster, group string) {
 
 	// This is how an upgrade of Kubernetes shows: the hash in discovery is no longer the state's.
 	want, _ := hashes(t, c, "secrets")
-	c.Patch(t, migrationAPI, "StorageState", "secrets", `{"status":{"currentStorageVersionHash":"old","persistedStorageVersionHashes":["old"]}}`, "status")
+	c.Patch(t, migrationAPI, "StorageState", "secrets",
+		`{"status":{"currentStorageVersionHash":"old","persistedStorageVersionHashes":["old"]}}`, "status")
 	c.Patch(t, migrationAPI, "StorageState", "pods", `{"status":{"lastHeartbeatTime":"2020-01-01T00:00:00Z"}}`, "status")
 	gate := newGate(func(r *http.Request) bool { return r.URL.Path == "/api/v1/secrets" })
 	proxy := record(t, c, gate.intercept)
@@ -132,15 +134,19 @@ func brokenAggregatedAPI(t *testing.T, c *testbed.Cluster, group string) {
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata: {name: v1.%[1]s}
-spec: {group: %[1]s, version: v1, groupPriorityMinimum: 100, versionPriority: 100, service: {namespace: default, name: missing}, insecureSkipTLSVerify: true}`, group)
+spec:
+  {group: %[1]s, version: v1, groupPriorityMinimum: 100, versionPriority: 100,
+   service: {namespace: default, name: missing}, insecureSkipTLSVerify: true}`, group)
 	testbed.Eventually(t, "the API to be unavailable", func() error {
-		if service := c.Get(t, "apiregistration.k8s.io/v1", "APIService", "v1."+group); !strings.Contains(fmt.Sprint(service.Object["status"]), "ServiceNotFound") {
+		if service := c.Get(t, "apiregistration.k8s.io/v1", "APIService",
+			"v1."+group); !strings.Contains(fmt.Sprint(service.Object["status"]), "ServiceNotFound") {
 			return errors.New("it is not checked yet")
 		}
 		return nil
 	})
 	w := platform.OldWidgets(t, c, "beside."+group, 3)
-	assert.Contains(t, binary.OK(t, c.Kubeconfig, "storage-versions", "--all").Stdout, "repair or delete APIService v1."+group)
+	assert.Contains(t, binary.OK(t, c.Kubeconfig, "storage-versions", "--all").Stdout,
+		"repair or delete APIService v1."+group)
 	assertMigrated(t, w, 3)
 	c.Delete(t, "apiregistration.k8s.io/v1", "APIService", "v1."+group)
 }
@@ -148,7 +154,8 @@ spec: {group: %[1]s, version: v1, groupPriorityMinimum: 100, versionPriority: 10
 func watch(t *testing.T, c *testbed.Cluster, group string) {
 	start := func() (*binary.Process, string) {
 		address := fmt.Sprintf("127.0.0.1:%d", testbed.FreePort(t))
-		return binary.Start(t, c.Kubeconfig, "storage-versions", "--watch", "--namespace=default", "--listen="+address), "http://" + address
+		return binary.Start(t, c.Kubeconfig, "storage-versions", "--watch", "--namespace=default",
+			"--listen="+address), "http://" + address
 	}
 	leader, leaderURL := start()
 	awaitPage(t, leaderURL+"/metrics", "cozymigrate_storage_leader 1")
@@ -222,8 +229,10 @@ func secretRefused(t *testing.T, c *testbed.Cluster, _ string) {
 	assert.NotContains(t, run.Output(), "hunter2")
 	assert.NotContains(t, fmt.Sprint(migrations(t, c, "")), "hunter2")
 
-	assert.Contains(t, binary.Run(t, c.Kubeconfig, only("core")...).Expect(t, 3).Stdout, "default/s3", "a later run remembers it")
+	assert.Contains(t, binary.Run(t, c.Kubeconfig, only("core")...).Expect(t, 3).Stdout, "default/s3",
+		"a later run remembers it")
 	c.Delete(t, "v1", "Secret", "default/s3")
 	binary.OK(t, c.Kubeconfig, only("core")...)
-	assert.Contains(t, binary.Run(t, c.Kubeconfig, only("apps", "secrets")...).Expect(t, 3).Stdout, "not in --storage-groups")
+	assert.Contains(t, binary.Run(t, c.Kubeconfig, only("apps", "secrets")...).Expect(t, 3).Stdout,
+		"not in --storage-groups")
 }

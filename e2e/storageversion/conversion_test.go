@@ -65,7 +65,8 @@ func conversionStartsLate(t *testing.T, c *testbed.Cluster, group string) {
 
 func conversionNeverStarts(t *testing.T, c *testbed.Cluster, group string) {
 	w, _ := convertedWidgets(t, c, group)
-	assert.Contains(t, binary.Run(t, c.Kubeconfig, only(group)...).Expect(t, 3).Stdout, "bring up the CRD's conversion webhook")
+	assert.Contains(t, binary.Run(t, c.Kubeconfig, only(group)...).Expect(t, 3).Stdout,
+		"bring up the CRD's conversion webhook")
 	assert.Equal(t, map[string]int{"v1alpha1": 5}, w.InEtcd(t))
 	assert.Equal(t, untrimmed, w.StoredVersions(t))
 }

@@ -77,7 +77,8 @@ func installMigrationCRDs(t *testing.T, c *testbed.Cluster) {
 	t.Helper()
 	root, err := binary.Root()
 	require.NoError(t, err)
-	for plural, kind := range map[string]string{"storageversionmigrations": "StorageVersionMigration", "storagestates": "StorageState"} {
+	for plural, kind := range map[string]string{"storageversionmigrations": "StorageVersionMigration",
+		"storagestates": "StorageState"} {
 		manifest, err := os.ReadFile(filepath.Join(root, "charts/cozymigrate/files/crds/migration.k8s.io_"+plural+".yaml"))
 		require.NoError(t, err)
 		c.Apply(t, string(manifest))
@@ -185,7 +186,8 @@ func webhook[Review any](t *testing.T, answer func(*Review)) string {
 
 // admit puts a webhook before the writes to one resource. A message from judge denies the write.
 // The object named probe is always denied, which shows when the webhook is in force.
-func admit(t *testing.T, c *testbed.Cluster, probe *unstructured.Unstructured, judge func(*admissionv1.AdmissionRequest) string) {
+func admit(t *testing.T, c *testbed.Cluster, probe *unstructured.Unstructured,
+	judge func(*admissionv1.AdmissionRequest) string) {
 	t.Helper()
 	probe.SetName("probe")
 	kind := probe.GroupVersionKind()
@@ -195,7 +197,8 @@ func admit(t *testing.T, c *testbed.Cluster, probe *unstructured.Unstructured, j
 		if review.Request.Name != "probe" {
 			denial = judge(review.Request)
 		}
-		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: denial == "", Result: &metav1.Status{Message: denial}}
+		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: denial == "",
+			Result: &metav1.Status{Message: denial}}
 	})
 	c.Applyf(t, `
 apiVersion: admissionregistration.k8s.io/v1
@@ -210,7 +213,8 @@ webhooks:
     rules: [{apiGroups: [%q], apiVersions: ["*"], resources: [%s], operations: [CREATE, UPDATE]}]`,
 		resource.GroupResource(), config, resource.Group, resource.Resource)
 	testbed.Eventually(t, "the webhook", func() error {
-		_, err := c.Dynamic.Resource(resource).Namespace("default").Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err := c.Dynamic.Resource(resource).Namespace("default").Create(t.Context(), probe,
+			metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if err == nil || !strings.Contains(err.Error(), "the probe") {
 			return fmt.Errorf("the probe got %w", err)
 		}
@@ -240,7 +244,8 @@ func named(names ...string) func(string) bool {
 
 func patchWidget(t *testing.T, w platform.Widgets, version, manager, name, patch string) {
 	t.Helper()
-	_, err := w.Client(version).Patch(t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: manager})
+	_, err := w.Client(version).Patch(t.Context(), name, types.MergePatchType, []byte(patch),
+		metav1.PatchOptions{FieldManager: manager})
 	require.NoError(t, err)
 }
 

@@ -20,7 +20,8 @@ import (
 
 const (
 	sizeOnly = "size: {type: string}"
-	withMore = sizeOnly + ", legacy: {type: string}, parts: {type: array, items: {type: object, properties: {tag: {type: string}}}}"
+	withMore = sizeOnly + ", legacy: {type: string}, " +
+		"parts: {type: array, items: {type: object, properties: {tag: {type: string}}}}"
 	newParts = sizeOnly + ", parts: {type: array, items: {type: object}}"
 )
 
@@ -29,7 +30,8 @@ func define(t *testing.T, w platform.Widgets, storage, old, current, unserved st
 	t.Helper()
 	version := func(name, fields string) string {
 		return fmt.Sprintf("{name: %s, served: %t, storage: %t, schema: {openAPIV3Schema: "+
-			"{type: object, properties: {spec: {type: object, properties: {%s}}}}}}", name, name != unserved, name == storage, fields)
+			"{type: object, properties: {spec: {type: object, properties: {%s}}}}}}",
+			name, name != unserved, name == storage, fields)
 	}
 	w.Cluster.Applyf(t, `
 apiVersion: apiextensions.k8s.io/v1
@@ -52,8 +54,10 @@ func widgetsWithMore(t *testing.T, c *testbed.Cluster, group, current string) pl
 	t.Helper()
 	w := platform.Widgets{Cluster: c, Group: group}
 	define(t, w, "v1alpha1", withMore, current, "")
-	for name, spec := range map[string]string{"a": "legacy: precious", "b": "parts: [{tag: precious}]", "c": "size: small"} {
-		c.Applyf(t, "{apiVersion: %s/v1alpha1, kind: Widget, metadata: {name: %s, namespace: default}, spec: {%s}}", group, name, spec)
+	for name, spec := range map[string]string{"a": "legacy: precious", "b": "parts: [{tag: precious}]",
+		"c": "size: small"} {
+		c.Applyf(t, "{apiVersion: %s/v1alpha1, kind: Widget, metadata: {name: %s, namespace: default}, spec: {%s}}",
+			group, name, spec)
 	}
 	define(t, w, "v1", withMore, current, "")
 	w.Age(t)
@@ -76,7 +80,8 @@ func annotate(t *testing.T, w platform.Widgets, key, value string) {
 // acceptAsAdvised does what the printed command does.
 func acceptAsAdvised(t *testing.T, w platform.Widgets, output string) {
 	t.Helper()
-	match := regexp.MustCompile(`kubectl annotate --overwrite crd ` + w.Name() + ` (\S+)='(\S+)'`).FindStringSubmatch(output)
+	command := regexp.MustCompile(`kubectl annotate --overwrite crd ` + w.Name() + ` (\S+)='(\S+)'`)
+	match := command.FindStringSubmatch(output)
 	require.NotNil(t, match, output)
 	annotate(t, w, match[1], match[2])
 }
@@ -122,7 +127,8 @@ func oldFieldCannotBeRead(t *testing.T, c *testbed.Cluster, group string) {
 func newFieldIsKept(t *testing.T, c *testbed.Cluster, group string) {
 	w := platform.Widgets{Cluster: c, Group: group}
 	define(t, w, "v1", sizeOnly, withMore, "")
-	c.Applyf(t, "{apiVersion: %s/v1, kind: Widget, metadata: {name: a, namespace: default}, spec: {legacy: precious}}", group)
+	c.Applyf(t, "{apiVersion: %s/v1, kind: Widget, metadata: {name: a, namespace: default}, spec: {legacy: precious}}",
+		group)
 	define(t, w, "v1", sizeOnly, withMore, "v1")
 	assert.Contains(t, binary.Run(t, c.Kubeconfig, only(group, w.Name())...).Expect(t, 3).Stdout, ".spec.legacy")
 	assert.Equal(t, 1, countPrecious(t, w))

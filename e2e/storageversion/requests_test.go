@@ -32,7 +32,8 @@ func TestStorageVersionMigrations(t *testing.T) {
 
 func request(t *testing.T, c *testbed.Cluster, name, group, resource string) {
 	t.Helper()
-	c.Applyf(t, `{apiVersion: %s, kind: StorageVersionMigration, metadata: {name: %s}, spec: {resource: {group: %q, version: v1, resource: %s}}}`,
+	c.Applyf(t, `{apiVersion: %s, kind: StorageVersionMigration, metadata: {name: %s},
+		spec: {resource: {group: %q, version: v1, resource: %s}}}`,
 		migrationAPI, name, group, resource)
 }
 
@@ -43,7 +44,8 @@ func migration(t *testing.T, c *testbed.Cluster, name string) *unstructured.Unst
 
 func migrations(t *testing.T, c *testbed.Cluster, group string) (found []unstructured.Unstructured) {
 	t.Helper()
-	list, err := c.Dynamic.Resource(schema.GroupVersionResource{Group: "migration.k8s.io", Version: "v1alpha1", Resource: "storageversionmigrations"}).
+	list, err := c.Dynamic.Resource(schema.GroupVersionResource{Group: "migration.k8s.io", Version: "v1alpha1",
+		Resource: "storageversionmigrations"}).
 		List(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
 	for _, m := range list.Items {
@@ -189,7 +191,8 @@ func externalMigrator(t *testing.T, c *testbed.Cluster, group string) {
 	w := platform.OldWidgets(t, c, group, 3)
 	request(t, c, "theirs", group, "widgets")
 	proxy := record(t, c, nil)
-	assert.Contains(t, binary.OK(t, proxy.Kubeconfig, only(group, "--external-migrator", "--all")...).Stdout, "left to the external migrator")
+	assert.Contains(t, binary.OK(t, proxy.Kubeconfig, only(group, "--external-migrator", "--all")...).Stdout,
+		"left to the external migrator")
 	assertMigrated(t, w, 3)
 	assert.Zero(t, proxy.count("migration.k8s.io"))
 }

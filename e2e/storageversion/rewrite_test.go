@@ -28,7 +28,7 @@ func TestWithoutOurCRDs(t *testing.T) {
 		wholeJob, webhookFieldsWait, storageNotServed, oneRefused, manyRefused, deletedAndRecreated, misleadingNotFound,
 		busyServer, failuresFailTheRun, killedWithoutCRDs, deadline, wrongUsage, namesAsForKubectl, mistypedGroup,
 		oldFieldIsKept, oldFieldCannotBeRead, newFieldIsKept, webhookDropsAField, oldDefaultIsNoLoss,
-safeSchemasCostNothing,
+		safeSchemasCostNothing,
 	)
 }
 
@@ -54,7 +54,8 @@ func wholeJob(t *testing.T, c *testbed.Cluster, group string) {
 	before := contents()
 
 	proxy := record(t, c, func(reply http.ResponseWriter, r *http.Request, next http.Handler) {
-		if strings.Contains(r.URL.Path, "/v1/") && strings.Contains(r.URL.Path, "/widgets") && !strings.Contains(r.URL.Path, "definitions") {
+		if strings.Contains(r.URL.Path, "/v1/") && strings.Contains(r.URL.Path, "/widgets") &&
+			!strings.Contains(r.URL.Path, "definitions") {
 			assert.Contains(t, r.Header.Get("Accept"), "as=PartialObjectMetadata", r.URL)
 		}
 		next.ServeHTTP(reply, r)
@@ -189,7 +190,8 @@ func misleadingNotFound(t *testing.T, c *testbed.Cluster, group string) {
 		}
 		next.ServeHTTP(reply, r)
 	})
-	assert.Contains(t, binary.Run(t, proxy.Kubeconfig, only(group)...).Expect(t, 3).Stdout, "default/w-00001: no such namespace")
+	assert.Contains(t, binary.Run(t, proxy.Kubeconfig, only(group)...).Expect(t, 3).Stdout,
+		"default/w-00001: no such namespace")
 	assert.Equal(t, untrimmed, w.StoredVersions(t))
 }
 
@@ -245,7 +247,8 @@ func failuresFailTheRun(t *testing.T, c *testbed.Cluster, group string) {
 	assert.Equal(t, untrimmed, w.StoredVersions(t))
 }
 
-// serviceAccount returns the kubeconfig of an account with some cluster-wide rules, the first of which lets it list CRDs.
+// serviceAccount returns the kubeconfig of an account with some cluster-wide rules.
+// The first has to let it list CRDs.
 func serviceAccount(t *testing.T, c *testbed.Cluster, name string, rules ...string) string {
 	t.Helper()
 	c.Applyf(t, `
@@ -321,7 +324,8 @@ func mistypedGroup(t *testing.T, c *testbed.Cluster, group string) {
 }
 
 func wrongUsage(t *testing.T, c *testbed.Cluster, _ string) {
-	for _, args := range []string{"--all secrets", "--watch --dry-run", "--listen=127.0.0.1:1", "--watch --listen=nowhere"} {
+	for _, args := range []string{"--all secrets", "--watch --dry-run", "--listen=127.0.0.1:1",
+		"--watch --listen=nowhere"} {
 		binary.Run(t, c.Kubeconfig, strings.Fields("storage-versions "+args)...).Expect(t, 2)
 	}
 	assert.Contains(t, binary.Run(t, c.Kubeconfig, "storage-versions", "deploymints").Expect(t, 1).Stderr, "api-resources")

@@ -1,4 +1,5 @@
-// Chartref writes docs/chart-reference.md from the comments in the charts' values files. Run it at the repository's root.
+// Chartref writes docs/chart-reference.md from the comments in the charts' values files.
+// Run it at the repository's root.
 package main
 
 import (
@@ -14,7 +15,8 @@ import (
 
 const (
 	page    = "docs/chart-reference.md"
-	heading = "# Chart reference\n\n`make generate` writes this page from the charts' `values.yaml`. Each chart refuses a value that it does not know.\n"
+	heading = "# Chart reference\n\n`make generate` writes this page from the charts' `values.yaml`. " +
+		"Each chart refuses a value that it does not know.\n"
 )
 
 func main() {

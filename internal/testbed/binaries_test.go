@@ -43,7 +43,8 @@ func TestWhereBinariesComeFrom(t *testing.T) {
 	packaged := t.TempDir()
 	writePrograms(t, packaged, "echo conda-forge", servers...)
 	writePrograms(t, path, `PATH="`+shellPath+`"
-[ "$6 $7 $8" = "--override-channels --channel conda-forge" ] && mkdir "$5" && cp -R "`+packaged+`" "$5/bin"`, "micromamba")
+[ "$6 $7 $8" = "--override-channels --channel conda-forge" ] &&
+mkdir "$5" && cp -R "`+packaged+`" "$5/bin"`, "micromamba")
 	assertSource("conda-forge")
 	require.NoError(t, os.Remove(filepath.Join(path, "micromamba")))
 	assertSource("conda-forge")

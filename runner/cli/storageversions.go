@@ -16,13 +16,15 @@ func (a *app) storageVersionsCommand() *cobra.Command {
 	var watch bool
 	var listen string
 	cmd := &cobra.Command{
-		Use:   storageVersions + " [resource.group ...]",
+		Use:   storageVersions + " [resource ...]",
 		Short: "Rewrite objects in their current storage version, on any cluster",
 		Long: `Rewrite objects in their current storage version, so that old versions and encryption keys can be dropped.
 
 With no arguments: every CRD that needs it, and every open StorageVersionMigration.
-Named resources are rewritten from the start, whatever their state.`,
-		Example: "  " + a.Name + " storage-versions --dry-run\n  " + a.Name + " storage-versions secrets deployments.apps\n  " + a.Name + " storage-versions --all",
+Resources that are named, as for kubectl, are rewritten from the start, whatever their state.`,
+		Example: "  " + a.Name + " storage-versions --dry-run\n  " +
+			a.Name + " storage-versions secrets deployments.apps\n  " +
+			a.Name + " storage-versions --all",
 		Args: func(cmd *cobra.Command, resources []string) error {
 			_, _, badAddress := net.SplitHostPort(listen)
 			switch {
@@ -49,7 +51,8 @@ Named resources are rewritten from the start, whatever their state.`,
 		}),
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&a.storage.All, "all", false, "also rewrite every resource, built-in ones too, whose StorageState is behind")
+	flags.BoolVar(&a.storage.All, "all", false,
+		"also rewrite every resource, built-in ones too, whose StorageState is behind")
 	flags.BoolVar(&watch, "watch", false, "keep doing --all as a controller, electing a leader in --namespace")
 	flags.StringVar(&listen, "listen", ":8080", "address of /healthz, /readyz and /metrics under --watch")
 	a.workFlags(flags)

@@ -44,18 +44,24 @@ func newWatcher(e *engine.Engine, options storageversion.Options) *watcher {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	metrics := promauto.With(prometheus.WrapRegistererWithPrefix("cozymigrate_storage_", registry))
-	objects := metrics.NewCounterVec(prometheus.CounterOpts{Name: "objects_total", Help: "Objects rewritten or refused."}, []string{"resource", "outcome"})
+	objects := metrics.NewCounterVec(prometheus.CounterOpts{Name: "objects_total", Help: "Objects rewritten or refused."},
+		[]string{"resource", "outcome"})
 	options.All, options.Recurring = true, true
 	options.Count = func(resource string, rewritten, refused int) {
 		objects.WithLabelValues(resource, "rewritten").Add(float64(rewritten))
 		objects.WithLabelValues(resource, "refused").Add(float64(refused))
 	}
+	gauge := func(name, help string) prometheus.Gauge {
+		return metrics.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+	}
+	runs := metrics.NewCounterVec(prometheus.CounterOpts{Name: "runs_total", Help: "Runs by outcome."},
+		[]string{"outcome"})
 	return &watcher{
 		engine: e, options: options, lock: lock.New(e.Unlimited, e.Namespace, watchLease, e.Log), registry: registry,
-		runs:        metrics.NewCounterVec(prometheus.CounterOpts{Name: "runs_total", Help: "Runs by outcome."}, []string{"outcome"}),
-		leader:      metrics.NewGauge(prometheus.GaugeOpts{Name: "leader", Help: "1 while this process is the leader."}),
-		pending:     metrics.NewGauge(prometheus.GaugeOpts{Name: "pending", Help: "Resources and APIs that the last run left pending."}),
-		lastSuccess: metrics.NewGauge(prometheus.GaugeOpts{Name: "last_success_timestamp_seconds", Help: "When a run last left nothing to do."}),
+		runs:        runs,
+		leader:      gauge("leader", "1 while this process is the leader."),
+		pending:     gauge("pending", "Resources and APIs that the last run left pending."),
+		lastSuccess: gauge("last_success_timestamp_seconds", "When a run last left nothing to do."),
 	}
 }
 
@@ -134,13 +140,14 @@ func (w *watcher) run(ctx context.Context) bool {
 	for _, item := range result.Changes {
 		switch item.Outcome {
 		case apply.Pending:
-			w.engine.Log.Warn("pending: " + item.Problem())
+			w.engine.Log.Warn("pending", "object", item.Where(), "code", item.Code,
+				"reason", item.Reason, "remedy", item.Remedy)
 		case apply.Skipped:
-			w.engine.Log.Info("skipped " + item.Where() + ": " + item.Action)
+			w.engine.Log.Info("skipped", "object", item.Where(), "reason", item.Action)
 		}
 	}
 	if err != nil {
-		w.engine.Log.Error(err.Error())
+		w.engine.Log.Error("run failed", "error", err)
 		return false
 	}
 	w.pending.Set(float64(result.Counts.Pending))

@@ -70,7 +70,7 @@
   "builtin" (without (list $settings.builtin) "true" "false")
   "migrations" (ternary "/etc/cozymigrate/migrations" .folder (ne $mounted ""))
   "scripts" .scripts
-  "scripts-stamp" .scriptsStamp
+  "scripts-stamp" (ternary "" (toString .scriptsStamp) (kindIs "invalid" .scriptsStamp))
   "missing-counter" $settings.missingCounter
   "protect-counter" (ternary "" "false" $settings.protectCounter)
   "in-use" (without (list .inUse) "defer")

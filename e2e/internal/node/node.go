@@ -33,7 +33,8 @@ func Pretend(t testbed.T, c *testbed.Cluster) {
 			return schedule(ctx, c.Client, pod)
 		case pod.Status.Phase == corev1.PodPending:
 			pod.Status.Phase = corev1.PodRunning
-			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue,
+				LastTransitionTime: metav1.Now()}}
 			_, err := c.Client.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{})
 			return err
 		}
@@ -71,7 +72,8 @@ func schedule(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod)
 		if volume.PersistentVolumeClaim == nil {
 			continue
 		}
-		claim, err := client.CoreV1().PersistentVolumeClaims(pod.Namespace).Get(ctx, volume.PersistentVolumeClaim.ClaimName, metav1.GetOptions{})
+		claim, err := client.CoreV1().PersistentVolumeClaims(pod.Namespace).Get(ctx,
+			volume.PersistentVolumeClaim.ClaimName, metav1.GetOptions{})
 		if err != nil || claim.Status.Phase != corev1.ClaimBound || claim.DeletionTimestamp != nil {
 			return err
 		}

@@ -67,7 +67,8 @@ func TestImage(t *testing.T) {
 
 	t.Run("holds a static program, CA roots and no shell", func(t *testing.T) {
 		files := filesOf(t, image)
-		assert.ElementsMatch(t, []string{"etc/group", "etc/passwd", "etc/ssl/certs/ca-certificates.crt", "usr/local/bin/cozymigrate"},
+		assert.ElementsMatch(t,
+			[]string{"etc/group", "etc/passwd", "etc/ssl/certs/ca-certificates.crt", "usr/local/bin/cozymigrate"},
 			slices.Collect(maps.Keys(files)))
 		assert.True(t, x509.NewCertPool().AppendCertsFromPEM(files["etc/ssl/certs/ca-certificates.crt"]))
 		program, err := elf.NewFile(bytes.NewReader(files["usr/local/bin/cozymigrate"]))
@@ -82,7 +83,8 @@ func TestImage(t *testing.T) {
 		for _, variant := range []string{"cozymigrate", "cozymigrate-shell"} {
 			dockerfile, err := os.ReadFile(filepath.Join(source.Root, "images", variant, "Dockerfile"))
 			require.NoError(t, err)
-			assert.Contains(t, string(dockerfile), fmt.Sprintf("USER %s\nENTRYPOINT %q\nCMD %q\n", config.Config.User, config.Config.Entrypoint, config.Config.Cmd))
+			assert.Contains(t, string(dockerfile), fmt.Sprintf("USER %s\nENTRYPOINT %q\nCMD %q\n", config.Config.User,
+				config.Config.Entrypoint, config.Config.Cmd))
 		}
 	})
 }

@@ -31,12 +31,14 @@ func (s Source) Index(ctx context.Context, platforms []v1.Platform) (v1.ImageInd
 		if err != nil {
 			return nil, err
 		}
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &platform}})
+		index = mutate.AppendManifests(index,
+			mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &platform}})
 	}
 	return index, nil
 }
 
-// Push uploads an index under the version's tag, with the credentials of `docker login`, and returns its name by digest.
+// Push uploads an index under the version's tag, with the credentials of `docker login`.
+// It returns the index's name by digest.
 func (s Source) Push(ctx context.Context, index v1.ImageIndex, repository string) (name.Digest, error) {
 	repo, err := name.NewRepository(repository, name.StrictValidation)
 	if err != nil {
@@ -46,7 +48,8 @@ func (s Source) Push(ctx context.Context, index v1.ImageIndex, repository string
 	if err != nil {
 		return name.Digest{}, err
 	}
-	err = remote.WriteIndex(repo.Tag(s.Version), index, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain))
+	err = remote.WriteIndex(repo.Tag(s.Version), index, remote.WithContext(ctx),
+		remote.WithAuthFromKeychain(authn.DefaultKeychain))
 	return repo.Digest(digest.String()), err
 }
 

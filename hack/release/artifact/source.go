@@ -41,7 +41,8 @@ func Open(ctx context.Context, version string) (Source, error) {
 		s.Version = chart.AppVersion()
 	}
 	if parsed, err := semver.StrictNewVersion(strings.TrimPrefix(s.Version, "v")); err != nil || parsed.Metadata() != "" {
-		return Source{}, fmt.Errorf("version %q cannot name both a chart and an image; use one such as 1.2.3 or 1.2.3-rc.1", s.Version)
+		return Source{}, fmt.Errorf("version %q cannot name both a chart and an image; use one such as 1.2.3 or 1.2.3-rc.1",
+			s.Version)
 	}
 	return s, nil
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"path"
 	"strconv"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -43,7 +44,8 @@ func groupPath(gv schema.GroupVersion) string {
 // asMetadata asks for a reply without spec, status or data. An aggregated API may send whole objects anyway.
 func asMetadata(req *rest.Request, kind string) *rest.Request {
 	as := ";as=" + kind + ";g=meta.k8s.io;v=v1"
-	return req.SetHeader("Accept", runtime.ContentTypeProtobuf+as+","+runtime.ContentTypeJSON+as+","+runtime.ContentTypeJSON)
+	accepted := []string{runtime.ContentTypeProtobuf + as, runtime.ContentTypeJSON + as, runtime.ContentTypeJSON}
+	return req.SetHeader("Accept", strings.Join(accepted, ","))
 }
 
 // read sends a request, decodes the reply, and returns its size too.
@@ -66,7 +68,8 @@ func get[T any](ctx context.Context, a api, path string) (*T, error) {
 }
 
 func (a api) metadata(ctx context.Context, path string) (*metav1.PartialObjectMetadata, error) {
-	reply, _, err := read[metav1.PartialObjectMetadata](ctx, asMetadata(a.rest.Get().AbsPath(path), "PartialObjectMetadata"))
+	req := asMetadata(a.rest.Get().AbsPath(path), "PartialObjectMetadata")
+	reply, _, err := read[metav1.PartialObjectMetadata](ctx, req)
 	return reply, err
 }
 
@@ -100,7 +103,8 @@ func create[T any](ctx context.Context, a api, path string, object *T) (*T, erro
 	if err != nil {
 		return nil, err
 	}
-	created, _, err := read[T](ctx, a.rest.Post().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body))
+	req := a.rest.Post().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
+	created, _, err := read[T](ctx, req)
 	return created, err
 }
 

@@ -135,7 +135,10 @@ func (d *definition) hash(version string) string {
 }
 
 func (d *definition) resource() resource {
-	r := resource{GroupResource: schema.GroupResource{Group: d.Spec.Group, Resource: d.Spec.Names.Plural}, hash: d.hash(d.storage()), crd: d}
+	r := resource{
+		GroupResource: schema.GroupResource{Group: d.Spec.Group, Resource: d.Spec.Names.Plural},
+		hash:          d.hash(d.storage()), crd: d,
+	}
 	if served := d.served(); slices.Contains(served, d.storage()) {
 		r.version = d.storage() // any other version would cost a conversion there and back
 	} else if len(served) > 0 {

@@ -14,6 +14,15 @@ import (
 	"github.com/cozystack/cozymigrate/runner"
 )
 
+var (
+	definitionsResource = schema.GroupVersionResource{
+		Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions",
+	}
+	migrationsResource = schema.GroupVersionResource{
+		Group: migrationGroup, Version: "v1alpha1", Resource: "storageversionmigrations",
+	}
+)
+
 // Fingerprint changes when a CRD changes or someone asks for a migration. It reads only metadata, so it costs
 // far less than a plan.
 func (o Options) Fingerprint(ctx context.Context, env *runner.Env) (string, error) {
@@ -23,7 +32,7 @@ func (o Options) Fingerprint(ctx context.Context, env *runner.Env) (string, erro
 	}
 	sum := sha256.New()
 	hasMigrations := false
-	definitions := client.Resource(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"})
+	definitions := client.Resource(definitionsResource)
 	err = kube.Each(ctx, definitions.List, metav1.ListOptions{Limit: 50}, func(crd *metav1.PartialObjectMetadata) error {
 		hasMigrations = hasMigrations || crd.Name == "storageversionmigrations."+migrationGroup
 		_, err := fmt.Fprintln(sum, crd.UID, crd.ResourceVersion)
@@ -33,8 +42,9 @@ func (o Options) Fingerprint(ctx context.Context, env *runner.Env) (string, erro
 		return "", fmt.Errorf("listing CustomResourceDefinitions: %w", err)
 	}
 	if hasMigrations && !o.ExternalMigrator {
-		migrations := client.Resource(schema.GroupVersionResource{Group: migrationGroup, Version: "v1alpha1", Resource: "storageversionmigrations"})
-		err := kube.Each(ctx, migrations.List, metav1.ListOptions{LabelSelector: "!" + ownLabel}, func(m *metav1.PartialObjectMetadata) error {
+		migrations := client.Resource(migrationsResource)
+		requested := metav1.ListOptions{LabelSelector: "!" + ownLabel}
+		err := kube.Each(ctx, migrations.List, requested, func(m *metav1.PartialObjectMetadata) error {
 			_, err := fmt.Fprintln(sum, m.UID)
 			return err
 		})

@@ -129,7 +129,8 @@ func (j *job) begin(ctx context.Context, from progress) (err error) {
 		j.open = []*migration{m}
 	}
 	// Progress that this job does not go on from must not outlive it.
-	if from.Objects > 0 || j.noted || slices.ContainsFunc(j.open, func(m *migration) bool { return m.Metadata.Annotations[progressKey] != "" }) {
+	hasProgress := func(m *migration) bool { return m.Metadata.Annotations[progressKey] != "" }
+	if from.Objects > 0 || j.noted || slices.ContainsFunc(j.open, hasProgress) {
 		if err := j.save(ctx, from); err != nil {
 			return err
 		}
@@ -261,8 +262,9 @@ func (j *job) finish(ctx context.Context, p *pass) error {
 func (j *job) noteLingering(ctx context.Context, versions []string) error {
 	switch {
 	case len(versions) > 0:
-		j.log.Warn("managedFields still name a version that the conversion webhook serves; run again once it is not served, before removing it",
-			"resource", j.String(), "versions", text.Some(versions))
+		j.log.Warn("managedFields still name a version that the conversion webhook serves",
+			"resource", j.String(), "versions", text.Some(versions),
+			"remedy", "run again once it is not served, before removing it")
 		return j.crd.annotate(ctx, j.api, lingeringKey, encode(lingering{format, versions}))
 	case j.crd != nil && j.crd.Metadata.Annotations.lingering != "":
 		return j.crd.annotate(ctx, j.api, lingeringKey, nil)

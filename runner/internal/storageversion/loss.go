@@ -24,7 +24,7 @@ import (
 const acceptLossKey = kube.Prefix + "accept-loss"
 
 // lossGuard finds the fields that a rewrite would erase. The server prunes an object by the schema of the version that
-// it is written at, and again by that of the storage version, so a field that only its old version has does not survive.
+// it is written at, and again by that of the storage version, so a field that only its old version has is lost.
 // A nil lossGuard is for a resource that cannot lose anything, and costs no request.
 type lossGuard struct {
 	*session

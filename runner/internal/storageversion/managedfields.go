@@ -11,6 +11,8 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
+type fieldsEntry = metav1.ManagedFieldsEntry
+
 // fieldPolicy says what becomes of managedFields entries that name another version than the storage version.
 // Server-side apply fails on an object once one of them names a version that the CRD has dropped.
 type fieldPolicy struct {
@@ -36,7 +38,7 @@ func newFieldPolicy(d *definition, retiring string) *fieldPolicy {
 }
 
 // repair returns the entries to write, or nil if they can stay as they are, and the other versions they still name.
-func (p *fieldPolicy) repair(entries []metav1.ManagedFieldsEntry) (repaired []metav1.ManagedFieldsEntry, lingering []string, err error) {
+func (p *fieldPolicy) repair(entries []fieldsEntry) (repaired []fieldsEntry, lingering []string, err error) {
 	if p == nil {
 		return nil, nil, nil
 	}
@@ -61,24 +63,25 @@ func (p *fieldPolicy) repair(entries []metav1.ManagedFieldsEntry) (repaired []me
 	case !changed:
 		return nil, lingering, nil
 	case len(repaired) == 0:
-		return []metav1.ManagedFieldsEntry{p.placeholder()}, nil, nil
+		return []fieldsEntry{p.placeholder()}, nil, nil
 	}
 	return repaired, lingering, nil
 }
 
 // placeholder keeps the list from being empty. If it were, the next apply would give every field to the
 // manager "before-first-apply", and then conflict with it.
-func (p *fieldPolicy) placeholder() metav1.ManagedFieldsEntry {
-	return metav1.ManagedFieldsEntry{
+func (p *fieldPolicy) placeholder() fieldsEntry {
+	return fieldsEntry{
 		Manager: fieldManager, Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: p.group + "/" + p.storage,
 		FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(`{"f:metadata":{"f:name":{}}}`),
 	}
 }
 
 // addEntry merges entries that relabelling has made twins, of which the server would keep only the last.
-func addEntry(entries []metav1.ManagedFieldsEntry, entry metav1.ManagedFieldsEntry) ([]metav1.ManagedFieldsEntry, error) {
-	i := slices.IndexFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
-		return e.Manager == entry.Manager && e.Operation == entry.Operation && e.Subresource == entry.Subresource && e.APIVersion == entry.APIVersion
+func addEntry(entries []fieldsEntry, entry fieldsEntry) ([]fieldsEntry, error) {
+	i := slices.IndexFunc(entries, func(e fieldsEntry) bool {
+		return e.Manager == entry.Manager && e.Operation == entry.Operation &&
+			e.Subresource == entry.Subresource && e.APIVersion == entry.APIVersion
 	})
 	if i < 0 {
 		return append(entries, entry), nil
@@ -97,7 +100,7 @@ func addEntry(entries []metav1.ManagedFieldsEntry, entry metav1.ManagedFieldsEnt
 	return entries, nil
 }
 
-func fieldSet(entry metav1.ManagedFieldsEntry) (*fieldpath.Set, error) {
+func fieldSet(entry fieldsEntry) (*fieldpath.Set, error) {
 	set := fieldpath.NewSet()
 	if entry.FieldsV1 == nil {
 		return set, nil

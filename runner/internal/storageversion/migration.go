@@ -62,7 +62,9 @@ type condition struct {
 }
 
 func holds(conditions []condition, conditionType string) bool {
-	return slices.ContainsFunc(conditions, func(c condition) bool { return c.Type == conditionType && c.Status == metav1.ConditionTrue })
+	return slices.ContainsFunc(conditions, func(c condition) bool {
+		return c.Type == conditionType && c.Status == metav1.ConditionTrue
+	})
 }
 
 func createMigration(ctx context.Context, a api, r resource) (*migration, error) {
@@ -140,9 +142,10 @@ func (m *migration) mark(ctx context.Context, a api, state, reason, message stri
 		conditions := slices.DeleteFunc(live.Status.Conditions, func(c condition) bool {
 			return c.Type == running || c.Type == succeeded || c.Type == failed
 		})
+		now := condition{state, metav1.ConditionTrue, metav1.Now(), reason, text.Clean(message, 2000)}
 		return patch[none, migrationStatus]{
 			Metadata: metadataPatch{ResourceVersion: live.Metadata.ResourceVersion},
-			Status:   &migrationStatus{append(conditions, condition{state, metav1.ConditionTrue, metav1.Now(), reason, text.Clean(message, 2000)})},
+			Status:   &migrationStatus{append(conditions, now)},
 		}.send(ctx, a, m.path())
 	})
 }

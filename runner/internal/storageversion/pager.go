@@ -105,5 +105,6 @@ func (p *pager) explain(err error) error {
 
 // isConversionFailure includes the complaint of a watch cache, which cannot fill without the webhook.
 func isConversionFailure(status *metav1.Status) bool {
-	return strings.Contains(status.Message, "conversion webhook") || strings.Contains(status.Message, "storage is (re)initializing")
+	return strings.Contains(status.Message, "conversion webhook") ||
+		strings.Contains(status.Message, "storage is (re)initializing")
 }

@@ -58,7 +58,7 @@ func (s *session) plan(ctx context.Context, env *runner.Env) ([]runner.Change, e
 	var changes []runner.Change
 	if s.All && s.ExternalMigrator {
 		s.All = false
-		changes = append(changes, runner.Change{Subject: allStates, Action: "left to the external migrator"})
+		changes = append(changes, aboutStates("left to the external migrator"))
 	}
 	v, err := s.survey(ctx)
 	if err != nil {
@@ -96,20 +96,26 @@ func sortedNames(names []schema.GroupResource) []schema.GroupResource {
 
 var allStates = runner.Subject{Kind: "StorageState"}
 
-// trigger compares every stored resource with its state. It returns those that are behind, and what else there is to do or say.
+// aboutStates is a note that changes nothing.
+func aboutStates(note string) runner.Change { return runner.Change{Subject: allStates, Action: note} }
+
+// trigger compares every stored resource with its state. It returns those that are behind, and what else there is to
+// do or say.
 func (s *session) trigger(v *survey) (due []schema.GroupResource, changes []runner.Change) {
 	if !s.hasStates {
 		if s.Recurring {
-			return nil, []runner.Change{{Subject: allStates, Action: "the CRD is not installed, so built-in resources are not followed"}}
+			return nil, []runner.Change{aboutStates("the CRD is not installed, so built-in resources are not followed")}
 		}
-		changes = append(changes, runner.Change{Subject: allStates, Action: "the CRD is not installed, so nothing is known and every resource is rewritten"})
+		changes = append(changes,
+			aboutStates("the CRD is not installed, so nothing is known and every resource is rewritten"))
 	}
 	if len(s.Groups) > 0 {
-		changes = append(changes, runner.Change{Subject: allStates, Action: "only following --storage-groups " + strings.Join(s.Groups, ",")})
+		changes = append(changes, aboutStates("only following --storage-groups "+strings.Join(s.Groups, ",")))
 	}
 	for gv, err := range v.broken {
 		changes = append(changes, runner.Change{
-			Subject: runner.Subject{Kind: "APIService", Name: gv.Version + "." + gv.Group}, Action: "compare its storage versions", Err: err,
+			Subject: runner.Subject{Kind: "APIService", Name: gv.Version + "." + gv.Group},
+			Action:  "compare its storage versions", Err: err,
 		})
 	}
 	var quiet []string
@@ -125,7 +131,9 @@ func (s *session) trigger(v *survey) (due []schema.GroupResource, changes []runn
 	if len(quiet) > 0 {
 		changes = append(changes, s.heartbeat(quiet))
 	}
-	slices.SortStableFunc(changes, func(a, b runner.Change) int { return cmp.Compare(a.Subject.String(), b.Subject.String()) })
+	slices.SortStableFunc(changes, func(a, b runner.Change) int {
+		return cmp.Compare(a.Subject.String(), b.Subject.String())
+	})
 	return due, changes
 }
 

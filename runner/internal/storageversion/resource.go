@@ -84,7 +84,9 @@ func (r resource) discoveredHash(ctx context.Context, a api) (string, error) {
 
 // discover reads the resources of the API versions that wanted accepts, each at its most preferred version.
 // It also returns what is wrong with each aggregated API that does not answer.
-func discover(ctx context.Context, a api, wanted func(schema.GroupVersion) bool) ([]resource, map[schema.GroupVersion]error, error) {
+func discover(
+	ctx context.Context, a api, wanted func(schema.GroupVersion) bool,
+) ([]resource, map[schema.GroupVersion]error, error) {
 	groups, err := get[metav1.APIGroupList](ctx, a, "/apis")
 	if err != nil {
 		return nil, nil, fmt.Errorf("listing API groups: %w", err)

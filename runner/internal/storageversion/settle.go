@@ -86,5 +86,8 @@ func ownsVersions(entry metav1.ManagedFieldsEntry) bool {
 			Versions *struct{} `json:"f:versions"`
 		} `json:"f:spec"`
 	}
-	return entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil && fields.Spec.Versions != nil
+	if entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) != nil {
+		return false
+	}
+	return fields.Spec.Versions != nil
 }

@@ -159,7 +159,7 @@ func (s *shape) missing(path string, before, after any, matters func(value any) 
 
 var oddCharacter = regexp.MustCompile(`[^\w./*-]`)
 
-// pathTo extends a path in a form that is safe in a list and in quotes. The keys of a map are data, so they are not shown.
+// pathTo extends a path in a form that is safe in a list and in quotes. A map's keys are data, and are not shown.
 func (s *shape) pathTo(path, name string) string {
 	if s != nil && s.AdditionalProperties != nil && s.Properties[name] == nil {
 		name = otherKey

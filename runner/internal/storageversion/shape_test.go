@@ -41,7 +41,8 @@ func TestAtRisk(t *testing.T) {
 		{ab, a, []string{".b"}},
 		{open, a, []string{".a.*", ".*"}},
 		{"{type: array, items: " + ab + "}", "{type: array, items: " + a + "}", []string{"[].b"}},
-		{"{type: object, additionalProperties: " + ab + "}", "{type: object, additionalProperties: " + a + "}", []string{".*.b"}},
+		{"{type: object, additionalProperties: " + ab + "}", "{type: object, additionalProperties: " + a + "}",
+			[]string{".*.b"}},
 		{ab, "{type: string}", []string{".a", ".b"}},
 	} {
 		assert.Equal(t, c.want, parseShape(t, c.from).atRisk("", parseShape(t, c.to)), "%s to %s", c.from, c.to)
@@ -119,7 +120,8 @@ func TestShapesPruneAsTheServerDoes(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	draw := func() (ours *shape, prune func(any) any) {
 		external, internal := randomSchema(r, 3), &apiextensions.JSONSchemaProps{}
-		require.NoError(t, apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(external, internal, nil))
+		require.NoError(t, apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(external,
+			internal, nil))
 		structural, err := schema.NewStructural(internal)
 		require.NoError(t, err)
 		data, err := json.Marshal(external)

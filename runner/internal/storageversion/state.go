@@ -53,7 +53,10 @@ func (s *state) persisted(r resource) []string {
 }
 
 func createState(ctx context.Context, a api, r resource) error {
-	s := &state{TypeMeta: metav1.TypeMeta{APIVersion: migrationAPI, Kind: "StorageState"}, Metadata: metav1.ObjectMeta{Name: r.String()}}
+	s := &state{
+		TypeMeta: metav1.TypeMeta{APIVersion: migrationAPI, Kind: "StorageState"},
+		Metadata: metav1.ObjectMeta{Name: r.String()},
+	}
 	s.Spec.Resource = resourceRef{Group: r.Group, Resource: r.Resource}
 	if _, err := create(ctx, a, statesPath, s); err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("creating StorageState %s: %w", r, err)
@@ -61,10 +64,11 @@ func createState(ctx context.Context, a api, r resource) error {
 	return nil
 }
 
-// updateState sets the heartbeat, and whatever else status holds. A state that was deleted is made anew by the next run.
+// updateState sets the heartbeat, and whatever else status holds. The next run recreates a deleted state.
 func updateState(ctx context.Context, a api, name string, status stateStatus) error {
 	status.Heartbeat = metav1.Now()
-	if err := (patch[none, stateStatus]{Status: &status}).send(ctx, a, statesPath+"/"+name); err != nil && !isGone(err, name) {
+	err := patch[none, stateStatus]{Status: &status}.send(ctx, a, statesPath+"/"+name)
+	if err != nil && !isGone(err, name) {
 		return fmt.Errorf("updating StorageState %s: %w", name, err)
 	}
 	return nil

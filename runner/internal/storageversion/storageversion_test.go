@@ -31,14 +31,17 @@ func TestRepair(t *testing.T) {
 		in, want  entries
 		lingering []string
 	}{
-		"built-in":     {in: entries{entry("x", "v1", a)}},
-		"none":         {policy: plain},
-		"current":      {policy: plain, in: entries{entry("x", "v2", a)}},
-		"relabelled":   {policy: plain, in: entries{entry("x", "v1", a), entry("y", "v2", b)}, want: entries{entry("x", "v2", a), entry("y", "v2", b)}},
-		"twins":        {policy: plain, in: entries{entry("x", "v1", a), entry("x", "v2", b)}, want: entries{entry("x", "v2", `{"f:spec":{"f:a":{},"f:b":{}}}`)}},
+		"built-in": {in: entries{entry("x", "v1", a)}},
+		"none":     {policy: plain},
+		"current":  {policy: plain, in: entries{entry("x", "v2", a)}},
+		"relabelled": {policy: plain, in: entries{entry("x", "v1", a), entry("y", "v2", b)},
+			want: entries{entry("x", "v2", a), entry("y", "v2", b)}},
+		"twins": {policy: plain, in: entries{entry("x", "v1", a), entry("x", "v2", b)},
+			want: entries{entry("x", "v2", `{"f:spec":{"f:a":{},"f:b":{}}}`)}},
 		"subresource":  {policy: plain, in: entries{entry("x", "v1", a), status}, want: entries{entry("x", "v2", a), status}},
 		"still served": {policy: webhook, in: entries{entry("x", "v1", a)}, lingering: []string{"v1"}},
-		"retired":      {policy: webhook, in: entries{entry("x", "v0", a), entry("y", "v1", b)}, want: entries{entry("y", "v1", b)}, lingering: []string{"v1"}},
+		"retired": {policy: webhook, in: entries{entry("x", "v0", a), entry("y", "v1", b)},
+			want: entries{entry("y", "v1", b)}, lingering: []string{"v1"}},
 		"the last one": {policy: webhook, in: entries{entry("x", "v0", a)}, want: entries{webhook.placeholder()}},
 		"webhook since removed": {
 			policy: &fieldPolicy{group: "example.com", storage: "v2", converted: []string{"v1"}},
@@ -66,18 +69,20 @@ func TestTimeToSettle(t *testing.T) {
 		entries []metav1.ManagedFieldsEntry
 		want    time.Duration
 	}{
-		"long ago":             {[]metav1.ManagedFieldsEntry{ago(time.Hour, versions)}, 0},
-		"just now":             {[]metav1.ManagedFieldsEntry{ago(0, versions)}, settleTime},
-		"a moment ago":         {[]metav1.ManagedFieldsEntry{ago(4*time.Second, versions)}, 2 * time.Second},
-		"the latest owner":     {[]metav1.ManagedFieldsEntry{ago(0, versions), ago(time.Hour, versions)}, settleTime},
-		"another field since":  {[]metav1.ManagedFieldsEntry{ago(time.Hour, versions), ago(0, other)}, 0},
-		"dated in the future":  {[]metav1.ManagedFieldsEntry{ago(-time.Hour, versions)}, settleTime},
-		"no owner":             {[]metav1.ManagedFieldsEntry{ago(time.Hour, other)}, settleTime},
-		"an owner has no date": {[]metav1.ManagedFieldsEntry{ago(time.Hour, versions), entry("y", "v1", versions)}, settleTime},
+		"long ago":            {[]metav1.ManagedFieldsEntry{ago(time.Hour, versions)}, 0},
+		"just now":            {[]metav1.ManagedFieldsEntry{ago(0, versions)}, settleTime},
+		"a moment ago":        {[]metav1.ManagedFieldsEntry{ago(4*time.Second, versions)}, 2 * time.Second},
+		"the latest owner":    {[]metav1.ManagedFieldsEntry{ago(0, versions), ago(time.Hour, versions)}, settleTime},
+		"another field since": {[]metav1.ManagedFieldsEntry{ago(time.Hour, versions), ago(0, other)}, 0},
+		"dated in the future": {[]metav1.ManagedFieldsEntry{ago(-time.Hour, versions)}, settleTime},
+		"no owner":            {[]metav1.ManagedFieldsEntry{ago(time.Hour, other)}, settleTime},
+		"an owner has no date": {[]metav1.ManagedFieldsEntry{ago(time.Hour, versions), entry("y", "v1", versions)},
+			settleTime},
 	} {
 		assert.Equal(t, tc.want, timeToSettle(tc.entries, now), name)
 	}
-	assert.Equal(t, settleTime, timeToSettle([]metav1.ManagedFieldsEntry{ago(time.Hour, versions)}, time.Time{}), "no clock")
+	assert.Equal(t, settleTime, timeToSettle([]metav1.ManagedFieldsEntry{ago(time.Hour, versions)}, time.Time{}),
+		"no clock")
 }
 
 func TestNeedsPass(t *testing.T) {
@@ -94,7 +99,8 @@ func TestNeedsPass(t *testing.T) {
 		var d definition
 		require.NoError(t, json.Unmarshal(fmt.Appendf(nil, `{
 			"metadata": {"annotations": {%q: %q}}, "status": {"storedVersions": %s},
-			"spec": {"versions": [{"name": "v0"}, {"name": "v1", "served": true}, {"name": "v2", "served": true, "storage": true}]}
+			"spec": {"versions": [{"name": "v0"}, {"name": "v1", "served": true},
+				{"name": "v2", "served": true, "storage": true}]}
 		}`, lingeringKey, tc.note, tc.stored), &d))
 		assert.Equal(t, tc.want, d.needsPass(), name)
 	}
@@ -103,7 +109,8 @@ func TestNeedsPass(t *testing.T) {
 func TestResume(t *testing.T) {
 	saved := progress{Format: format, Storage: "uid/2", Token: "t", Objects: 8, Refused: []objectKey{{"ns", "a"}}}
 	assert.Equal(t, saved, resume(*encode(saved), "uid/2"))
-	for _, unusable := range []string{"", "{", `{"format":2,"storage":"uid/2","token":"t"}`, `{"format":1,"storage":"uid/1","token":"t"}`} {
+	for _, unusable := range []string{"", "{", `{"format":2,"storage":"uid/2","token":"t"}`,
+		`{"format":1,"storage":"uid/1","token":"t"}`} {
 		assert.Equal(t, progress{Format: format, Storage: "uid/2"}, resume(unusable, "uid/2"), unusable)
 	}
 }

@@ -59,7 +59,9 @@ func (s *session) survey(ctx context.Context) (*survey, error) {
 	}
 
 	requested := s.requested(v)
-	missing := slices.DeleteFunc(slices.Clone(requested), func(name schema.GroupResource) bool { return v.resources[name].crd != nil })
+	missing := slices.DeleteFunc(slices.Clone(requested), func(name schema.GroupResource) bool {
+		return v.resources[name].crd != nil
+	})
 	if s.All || len(missing) > 0 {
 		var found []resource
 		found, v.broken, err = discover(ctx, s.api, func(gv schema.GroupVersion) bool {
@@ -115,7 +117,9 @@ func (s *session) requested(v *survey) (names []schema.GroupResource) {
 }
 
 // listOwn lists one of the migration.k8s.io resources, if it is installed and no other migrator owns it.
-func listOwn[T migration | state](ctx context.Context, s *session, v *survey, plural string) (items []*T, ours bool, err error) {
+func listOwn[T migration | state](
+	ctx context.Context, s *session, v *survey, plural string,
+) (items []*T, ours bool, err error) {
 	r, installed := v.resources[schema.GroupResource{Group: migrationGroup, Resource: plural}]
 	if !installed || s.ExternalMigrator {
 		return nil, false, nil

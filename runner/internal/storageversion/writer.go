@@ -110,5 +110,6 @@ func isRefusal(err error) bool {
 }
 
 func refusalReason(resource schema.GroupResource, err error) string {
-	return text.Clean(kube.Unquoted(err, resource == schema.GroupResource{Resource: "secrets"} || resource.Resource == "helmreleases"), 400)
+	confidential := resource == schema.GroupResource{Resource: "secrets"} || resource.Resource == "helmreleases"
+	return text.Clean(kube.Unquoted(err, confidential), 400)
 }
