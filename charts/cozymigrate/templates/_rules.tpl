@@ -7,7 +7,7 @@
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: {{ toJson $records }}
-  verbs: [get, update]
+  verbs: [get, update, patch]
 {{- if .Values.storageVersions.inTenants }}
 # The brake of `storage-versions --in=tenants`.
 - apiGroups: [""]

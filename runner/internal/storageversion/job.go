@@ -205,7 +205,7 @@ func (j *job) suspend(ctx context.Context, p *pass, cause error) error {
 }
 
 var errChanged = &runner.Pending{
-	Code:   runner.CodeChanging,
+	Code:   codeDefinitionChanged,
 	Reason: "its definition or storage version changed while its objects were being rewritten",
 	Remedy: "run again, which starts over",
 }

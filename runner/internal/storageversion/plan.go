@@ -50,6 +50,8 @@ func (o Options) Plan(ctx context.Context, env *runner.Env) ([]runner.Change, er
 	changes, err := s.plan(ctx, env)
 	for i := range changes {
 		changes[i].Independent = true
+		// A dry run trims nothing, so its next plan would ask for the same again.
+		changes[i].Once = changes[i].Once || env.DryRun
 	}
 	return changes, err
 }
