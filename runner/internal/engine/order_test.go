@@ -117,7 +117,7 @@ func TestAListThatWasCutBlocksEverything(t *testing.T) {
 }
 
 func TestOldWorkThatHangsStarvesNoUpgrade(t *testing.T) {
-	hang := func(ctx context.Context, _ *runner.Env) ([]runner.Change, error) {
+	hang := func(context.Context, *runner.Env) ([]runner.Change, error) {
 		return []runner.Change{{Subject: runner.Subject{Name: "other"}, Action: "hang",
 			Apply: func(ctx context.Context) error {
 				<-ctx.Done()

@@ -306,3 +306,20 @@ func TestAWriterThatLostTheLockOverwritesNothing(t *testing.T) {
 	assert.Equal(t, map[string]string{"k": "successor"}, values(t, open(t, &configMaps)))
 	assert.Nil(t, configMaps.Object("h-1"))
 }
+
+func TestAPageIsNotReusedWhileALostWriteMayCountOnIt(t *testing.T) {
+	random, configMaps := rand.New(rand.NewPCG(4, 4)), &historytest.ConfigMaps{}
+	store := open(t, configMaps).Store(t.Context(), m37)
+	configMaps.Around = func(n int, write func() error) error {
+		err := write()
+		open(t, configMaps)
+		if n == 2 { // The first wrote the page, and this one makes it count.
+			return errors.New("the reply was lost")
+		}
+		return err
+	}
+	require.Error(t, store.Save(t.Context(), "k", noise(random, 200_000)))
+	second := noise(random, 200_000)
+	require.NoError(t, store.Save(t.Context(), "k", second))
+	assert.True(t, values(t, open(t, configMaps))["k"] == second)
+}
