@@ -3,6 +3,7 @@ package helm
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -212,6 +213,9 @@ func TestRetireLeavesPendingWhatItCannotRepair(t *testing.T) {
 	s.patchRecord("app", 1, `{"metadata":{"labels":{"status":"pending-upgrade"}}}`)
 	assert.Equal(t, "PendingRelease", codeOf(w.old, "app"))
 	s.patchRecord("app", 1, `{"metadata":{"labels":{"status":"deployed"}}}`)
+
+	denied := s.through(testbed.Failing(http.MethodGet, "/pods", http.StatusForbidden, "forbidden"))
+	assert.Equal(t, "CouldNotTell", denied.job(3, "retire", w.old, "--dry-run", "--exit-code").Change("pods").Code)
 
 	s.breakDiscovery(w.Group)
 	assert.Equal(t, "CouldNotTell", codeOf(w.old, w.old))

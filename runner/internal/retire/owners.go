@@ -33,6 +33,14 @@ type search struct {
 	err        error
 }
 
+func (s *search) unfinished() runner.Change {
+	return runner.Block(runner.Subject{Kind: "Resource", Name: s.resource.GroupResource().String()}, &runner.Pending{
+		Code:   catalog.CodeUnknown,
+		Reason: "its objects cannot be listed, so their ownerReferences are unknown: " + s.err.Error(),
+		Remedy: "grant the permission, or repair what serves or converts them, then run again",
+	})
+}
+
 // ownerReferences plans the repair of the objects in the version's own group, and of all others.
 func (p *planner) ownerReferences(ctx context.Context) (inGroup, outside []runner.Change, err error) {
 	for _, version := range p.catalog.Silent() {
@@ -43,6 +51,10 @@ func (p *planner) ownerReferences(ctx context.Context) (inGroup, outside []runne
 	for _, found := range p.searchAll(ctx) {
 		if ctx.Err() != nil {
 			return nil, nil, context.Cause(ctx)
+		}
+		if found.err != nil {
+			outside = append(outside, found.unfinished())
+			continue
 		}
 		changes, err := p.repairAll(ctx, found, alive)
 		if err != nil {
@@ -98,14 +110,6 @@ func (p *planner) eachObject(ctx context.Context, r kube.Resource, visit func(*m
 func (p *planner) repairAll(
 	ctx context.Context, found *search, alive map[string]sets.Set[types.UID],
 ) ([]runner.Change, error) {
-	if found.err != nil {
-		subject := runner.Subject{Kind: "Resource", Name: found.resource.GroupResource().String()}
-		return []runner.Change{runner.Block(subject, &runner.Pending{
-			Code:   catalog.CodeUnknown,
-			Reason: "its objects cannot be listed, so their ownerReferences are unknown: " + found.err.Error(),
-			Remedy: "grant the permission, or repair what serves or converts them, then run again",
-		})}, nil
-	}
 	if len(found.dependents) == 0 {
 		return nil, nil
 	}
