@@ -1,13 +1,21 @@
 {{/* What the runner may do in the counter's namespace. */}}
 {{- define "cozymigrate.counterRules" -}}
-{{- $counter := (include "cozymigrate.settings" . | fromYaml).counter -}}
+{{- $settings := include "cozymigrate.settings" . | fromYaml -}}
+{{- $counter := $settings.counter -}}
 {{- $records := list $counter (printf "%s-history" $counter) -}}
 {{- range untilStep 1 33 1 }}{{ $records = append $records (printf "%s-history-%d" $counter .) }}{{ end -}}
 # The counter, and the history with the pending work, which overflows into numbered pages.
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: {{ toJson $records }}
-  verbs: [get, update, patch]
+  verbs: [get, update]
+{{- if eq $settings.builtin "cozystack" }}
+# Migration 42 labels the counter.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ quote $counter }}]
+  verbs: [patch]
+{{- end }}
 {{- if .Values.storageVersions.inTenants }}
 # The brake of `storage-versions --in=tenants`.
 - apiGroups: [""]
