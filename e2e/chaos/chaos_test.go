@@ -1,14 +1,10 @@
 package chaos_test
 
 import (
-	"encoding/json"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -18,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cozystack/cozymigrate/e2e/internal/binary"
+	"github.com/cozystack/cozymigrate/e2e/internal/mutant"
 	"github.com/cozystack/cozymigrate/e2e/internal/platform"
 	"github.com/cozystack/cozymigrate/internal/testbed"
 )
@@ -35,7 +31,7 @@ func (w *world) undisturbed(t *testing.T) (state map[string]string, faults []tes
 		tr.suffer(in)
 		state, faults = tr.state(), in.Faults()
 		assert.Subset(t, state, map[string]string{
-			"breaches": "", "status": "version " + platform.Target + ", 1 pending", "stored": "map[v1:2] [v1] map[]", "journals": "0", "Progressing": "False", "Degraded": "False",
+			"breaches": "", "status": "version " + platform.Target + ", 1 pending", "stored": "map[v1:2] [v1] map[]", "journals": "0", "guards": "0", "Progressing": "False", "Degraded": "False",
 			"idle": "<nil>", "files": "<nil>", "data-db-0": "<nil>", "data-db-1": "<nil>",
 		})
 		assert.NotContains(t, state["values"], "storageClass")
@@ -174,36 +170,26 @@ func TestTheCheckerCanFail(t *testing.T) {
 	w := newWorld(t)
 	// Only here is some claim certain to be away: a delete can fail its precondition.
 	fault := testbed.Fault{Mishap: testbed.KillBefore, Write: testbed.Write{Request: "POST /api/v1/namespaces/*/persistentvolumeclaims", Nth: 1}}
-	t.Run("without the Retain step", func(t *testing.T) {
+	const deleting = `var patch volumePatch
+		patch.Spec.Policy, patch.Metadata.Annotations = "Delete", map[string]*string{journalAnnotation: &j.text}
+		return patch`
+	noRetain := mutant.Mutation{Name: "no Retain", File: "volume.go", Function: "func opening", Instead: deleting}
+	unchecked := mutant.Mutation{Name: noRetain.Name, File: "volume.go", Function: "func checkRetained", Instead: "return nil"}
+	noJournal := mutant.Mutation{
+		Name: "no journal", File: "recover.go", Function: "func (c *cluster) findLeftovers", Instead: "return left, nil",
+	}
+	program := mutant.Build(t, noRetain, unchecked, noJournal)
+	suffer := func(t *testing.T, m mutant.Mutation) map[string]string {
 		tr := w.newTrial(t)
-		tr.program = mutant(t, "runner/internal/rebind/volume.go", "= corev1.PersistentVolumeReclaimRetain", "= corev1.PersistentVolumeReclaimDelete")
+		tr.program, tr.env = program, m.Env()
 		tr.suffer(&testbed.Injector{Fault: fault})
-		assert.Contains(t, tr.state()["breaches"], "was Released with policy Delete")
+		return tr.state()
+	}
+	t.Run("without the Retain step", func(t *testing.T) {
+		assert.Contains(t, suffer(t, noRetain)["breaches"], "was Released with policy Delete")
 	})
 	t.Run("without the journal", func(t *testing.T) {
-		tr := w.newTrial(t)
-		tr.program = mutant(t, "runner/internal/rebind/move.go", `.List, "", journalled)`, `.List, "nothing=matches", journalled)`)
-		tr.suffer(&testbed.Injector{Fault: fault})
-		state := tr.state()
-		assert.Contains(t, state["idle"]+state["files"], "not found")
+		state := suffer(t, noJournal)
+		assert.Contains(t, state["idle"]+state["files"]+state["data-db-1"], "not found")
 	})
-}
-
-// mutant builds the program with one piece of its source replaced.
-func mutant(t *testing.T, file, piece, replacement string) string {
-	root, err := binary.Root()
-	require.NoError(t, err)
-	source, err := os.ReadFile(filepath.Join(root, file))
-	require.NoError(t, err)
-	require.Equal(t, 1, strings.Count(string(source), piece))
-
-	dir := t.TempDir()
-	changed, overlay, program := filepath.Join(dir, "changed.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "mutant")
-	mapping, err := json.Marshal(map[string]map[string]string{"Replace": {filepath.Join(root, file): changed}})
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(changed, []byte(strings.Replace(string(source), piece, replacement, 1)), 0o600))
-	require.NoError(t, os.WriteFile(overlay, mapping, 0o600))
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-C", root, "-ldflags=-w", "-overlay", overlay, "-o", program, ".").CombinedOutput()
-	require.NoError(t, err, string(out))
-	return program
 }

@@ -69,6 +69,7 @@ type trial struct {
 	t        *testing.T
 	ns       string
 	program  string
+	env      []string
 	breaches platform.Breaches
 }
 
@@ -77,6 +78,7 @@ func (w *world) newTrial(t *testing.T) *trial {
 	require.NoError(t, err)
 	tr := &trial{world: w, t: t, ns: fmt.Sprint("run", runs.Add(1)), program: program}
 	w.reset(t)
+	tr.freeTenantLease() // so that every trial has the same writes
 	w.tenant.Namespace(t, tr.ns)
 	handle := func(c *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) { v.Spec.CSI.VolumeHandle = c.Name }
 	platform.Claim(t, w.tenant, tr.ns, "idle", handle)
@@ -171,7 +173,7 @@ func (tr *trial) values() string {
 }
 
 func (tr *trial) start() *binary.Process {
-	return binary.Exec(tr.t, nil, tr.program, "up", "--in-use=restart", "--kubeconfig", tr.front.Kubeconfig)
+	return binary.Exec(tr.t, tr.env, tr.program, "up", "--in-use=restart", "--kubeconfig", tr.front.Kubeconfig)
 }
 
 // suffer runs the program with an injector's fault, and then again without.
@@ -188,8 +190,14 @@ func (tr *trial) suffer(in *testbed.Injector) {
 	tr.t.Log(run.Wait().Stderr)
 
 	tr.disturb(nil)
-	tr.management.Delete(tr.t, "coordination.k8s.io/v1", "Lease", platform.Namespace+"/"+platform.Counter+"-lock") // spares the wait for it to expire
+	// This spares the wait for the Leases to expire.
+	tr.management.Delete(tr.t, "coordination.k8s.io/v1", "Lease", platform.Namespace+"/"+platform.Counter+"-lock")
+	tr.freeTenantLease()
 	tr.t.Log(tr.start().Wait().Expect(tr.t, 0).Stderr)
+}
+
+func (tr *trial) freeTenantLease() {
+	tr.tenant.Delete(tr.t, "coordination.k8s.io/v1", "Lease", "kube-system/cozymigrate-rebind")
 }
 
 // state is all that an upgrade should come to, in a form that does not differ between trials.
@@ -205,6 +213,7 @@ func (tr *trial) state() map[string]string {
 		"widget":   fmt.Sprint(widget.Object["spec"], widget.GetManagedFields()[0].APIVersion),
 		"values":   tr.values(),
 		"notes":    fmt.Sprint(binary.JSON[binary.History](t, m.Kubeconfig, "history").Notes),
+		"guards":   fmt.Sprint(len(tr.tenant.Raw(t, "validatingadmissionpolic"))),
 		"journals": fmt.Sprint(len(tr.tenant.Raw(t, "secrets/kube-system/"))),
 	}
 	for _, c := range m.Get(t, "cozymigrate.cozystack.io/v1alpha1", "MigrationStatus", platform.Counter).Object["status"].(map[string]any)["conditions"].([]any) {

@@ -160,26 +160,31 @@ func rebindBare(b *testing.B, c *testbed.Cluster, all []*corev1.PersistentVolume
 	require.NoError(b, workers.Wait())
 }
 
-// awaitBound touches a waiting claim when the program does: once its volume is Bound, and then after 750 ms and at
-// intervals that double. With no touch it would measure the PV controller's 15 s resync, and each further one can make
-// that controller lose a write and begin again.
+// awaitBound touches a waiting claim when the program does: once when its volume is Bound, and in each wait after
+// 750 ms and at intervals that double. With no touch it would measure the PV controller's 15 s resync, and each further
+// one can make that controller lose a write and begin again.
 func awaitBound(ctx context.Context, c *testbed.Cluster, claim *corev1.PersistentVolumeClaim) error {
-	if err := kube.Await(ctx, time.Minute, func() (bool, error) {
+	claims, touches := c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace), 0
+	await := func(firstTouch time.Duration, bound func() (bool, error)) error {
+		nextTouch, interval := time.Now().Add(firstTouch), 750*time.Millisecond+firstTouch
+		return kube.Await(ctx, time.Minute, func() (bool, error) {
+			if done, err := bound(); done || err != nil || time.Now().Before(nextTouch) {
+				return done, err
+			}
+			nextTouch, interval, touches = time.Now().Add(interval), 2*interval, touches+1
+			touch := fmt.Appendf(nil, `{"metadata":{"annotations":{"touch":"%d"}}}`, touches)
+			_, err := claims.Patch(ctx, claim.Name, types.MergePatchType, touch, metav1.PatchOptions{})
+			return false, err
+		})
+	}
+	if err := await(750*time.Millisecond, func() (bool, error) {
 		volume, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
 		return err == nil && volume.Status.Phase == corev1.VolumeBound, err
 	}); err != nil {
 		return err
 	}
-	claims := c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace)
-	nextTouch, interval := time.Now(), 750*time.Millisecond
-	return kube.Await(ctx, time.Minute, func() (bool, error) {
+	return await(0, func() (bool, error) {
 		now, err := claims.Get(ctx, claim.Name, metav1.GetOptions{})
-		if err != nil || now.Status.Phase == corev1.ClaimBound || time.Now().Before(nextTouch) {
-			return err == nil && now.Status.Phase == corev1.ClaimBound, err
-		}
-		nextTouch, interval = time.Now().Add(interval), 2*interval
-		touch := fmt.Appendf(nil, `{"metadata":{"annotations":{"touch":"%s"}}}`, interval)
-		_, err = claims.Patch(ctx, claim.Name, types.MergePatchType, touch, metav1.PatchOptions{})
-		return false, err
+		return err == nil && now.Status.Phase == corev1.ClaimBound, err
 	})
 }

@@ -40,7 +40,10 @@ func provenanceOf(object metav1.Object, classPaths [][]string) provenance {
 		return provenance{declared: "belongs to " + operator, creator: "the controller of " + operator}
 	}
 
-	source := kube.SourceOf(object)
+	// A StatefulSet that controls a claim is no source of it. Its templates are judged apart.
+	source := kube.SourceOf(&metav1.ObjectMeta{
+		Labels: object.GetLabels(), Annotations: object.GetAnnotations(), ManagedFields: object.GetManagedFields(),
+	})
 	name := func(fallback string) string {
 		if source != "" {
 			return source

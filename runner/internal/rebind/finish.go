@@ -278,16 +278,16 @@ func (f *finishing) reserveVolume(ctx context.Context) error {
 }
 
 // awaitBound returns once the volume and the claim are Bound to each other, and the claim bears no mark.
+//
+// The PV controller looks at a waiting claim only when it changes, or every 15 s. So where it has lost a race, the
+// claim is touched: each write of the mark is such a change.
 func (f *finishing) awaitBound(ctx context.Context) error {
-	err := kube.Await(ctx, controllerWait, func() (bool, error) {
-		volume, err := f.getVolume(ctx, f.j.volumeName())
-		if err == nil && !reservedFor(volume, f.claim) {
-			err = fmt.Errorf("PersistentVolume/%s was deleted, or its claimRef changed", f.j.volumeName())
-		}
-		return err == nil && volume.Status.Phase == corev1.VolumeBound, err
-	})
+	err := f.awaitTouching(ctx, f.volumeIsBound)
 	if err == nil {
-		err = f.awaitClaimBound(ctx)
+		err = f.unmark(ctx)
+	}
+	if err == nil {
+		err = f.awaitTouching(ctx, f.claimIsBound)
 	}
 	if outOfTime(ctx, err) {
 		return down("check the controller manager, then run again",
@@ -296,34 +296,48 @@ func (f *finishing) awaitBound(ctx context.Context) error {
 	return err
 }
 
-// awaitClaimBound touches the claim, because the PV controller looks at a waiting claim only when it changes, or every
-// 15 s. Each write of the mark is such a change. Removing it also gives the fields back to their managers, so that
-// their next server-side apply meets no conflict.
-func (f *finishing) awaitClaimBound(ctx context.Context) error {
+func (f *finishing) awaitTouching(ctx context.Context, check func(context.Context) (bool, error)) error {
 	mark := metadataPatch{Annotations: map[string]*string{markAnnotation: new(string(f.j.Claim.UID))}}
-	unmark := metadataPatch{Annotations: map[string]*string{markAnnotation: nil}, ManagedFields: f.j.Claim.ManagedFields}
-	if err := f.patchClaim(ctx, f.claim, unmark); err != nil {
-		return err
-	}
 	timeToTouch := doubling(firstTouch)
 	return kube.Await(ctx, controllerWait, func() (bool, error) {
-		now, err := f.getClaim(ctx, f.claim.Namespace, f.claim.Name)
-		switch {
-		case err != nil:
-			return false, err
-		case now == nil || now.UID != f.claim.UID || now.DeletionTimestamp != nil:
-			return false, errors.New("the new claim was deleted before it was bound; the volume stays Retain")
-		case now.Status.Phase == corev1.ClaimBound:
-			f.claim = now
-			return true, nil
-		case !timeToTouch():
-			return false, nil
+		if done, err := check(ctx); done || err != nil || !timeToTouch() {
+			return done, err
 		}
 		if err := f.patchClaim(ctx, f.claim, mark); err != nil {
 			return false, err
 		}
-		return false, f.patchClaim(ctx, f.claim, unmark)
+		return false, f.unmark(ctx)
 	})
+}
+
+// unmark also gives the fields back to their managers, so that their next server-side apply meets no conflict.
+func (f *finishing) unmark(ctx context.Context) error {
+	return f.patchClaim(ctx, f.claim, metadataPatch{
+		Annotations: map[string]*string{markAnnotation: nil}, ManagedFields: f.j.Claim.ManagedFields,
+	})
+}
+
+func (f *finishing) volumeIsBound(ctx context.Context) (bool, error) {
+	volume, err := f.getVolume(ctx, f.j.volumeName())
+	if err != nil {
+		return false, err
+	}
+	if !reservedFor(volume, f.claim) {
+		return false, fmt.Errorf("PersistentVolume/%s was deleted, or its claimRef changed", f.j.volumeName())
+	}
+	return volume.Status.Phase == corev1.VolumeBound, nil
+}
+
+func (f *finishing) claimIsBound(ctx context.Context) (bool, error) {
+	now, err := f.getClaim(ctx, f.claim.Namespace, f.claim.Name)
+	if err != nil {
+		return false, err
+	}
+	if now == nil || now.UID != f.claim.UID || now.DeletionTimestamp != nil {
+		return false, errors.New("the new claim was deleted just then; the volume stays Retain")
+	}
+	f.claim = now
+	return now.Status.Phase == corev1.ClaimBound, nil
 }
 
 // dropDeadOwners looks at the owners once more while the volume is still Retain. One that went just as the claim was
@@ -341,7 +355,7 @@ func (f *finishing) dropDeadOwners(ctx context.Context) error {
 	if err := kube.Sleep(ctx, time.Second); err != nil {
 		return err
 	}
-	return f.awaitClaimBound(ctx)
+	return f.awaitTouching(ctx, f.claimIsBound)
 }
 
 // close gives the claim what the old one owned, and the volume its reclaim policy.
