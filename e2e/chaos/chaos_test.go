@@ -31,7 +31,8 @@ func (w *world) undisturbed(t *testing.T) (state map[string]string, faults []tes
 		tr.suffer(in)
 		state, faults = tr.state(), in.Faults()
 		assert.Subset(t, state, map[string]string{
-			"breaches": "", "status": "version " + platform.Target + ", 1 pending", "stored": "map[v1:2] [v1] map[]", "journals": "0", "guards": "0", "Progressing": "False", "Degraded": "False",
+			"breaches": "", "status": "version " + platform.Target + ", 1 pending", "stored": "map[v1:2] [v1] map[]",
+			"journals": "0", "guards": "0", "Progressing": "False", "Degraded": "False",
 			"idle": "<nil>", "files": "<nil>", "data-db-0": "<nil>", "data-db-1": "<nil>",
 		})
 		assert.NotContains(t, state["values"], "storageClass")
@@ -55,7 +56,9 @@ func TestEveryWriteIsACrashPoint(t *testing.T) {
 	total := len(faults)
 	if *sample > 0 {
 		slices.SortFunc(faults, func(a, b testbed.Fault) int { return strings.Compare(a.String(), b.String()) })
-		rand.New(rand.NewPCG(*seed, 0)).Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+		rand.New(rand.NewPCG(*seed, 0)).Shuffle(len(faults), func(i, j int) {
+			faults[i], faults[j] = faults[j], faults[i]
+		})
 		faults = faults[:min(*sample, total)]
 	} else {
 		worlds = append(worlds, newWorld(t), newWorld(t)) // a trial is mostly waiting
@@ -63,7 +66,8 @@ func TestEveryWriteIsACrashPoint(t *testing.T) {
 
 	var survived, unreached atomic.Int64
 	t.Cleanup(func() {
-		t.Logf("%d faults at %d writes: %d tried, %d survived, %d at a write that did not come", total, total/4, len(faults), survived.Load(), unreached.Load())
+		t.Logf("%d faults at %d writes: %d tried, %d survived, %d at a write that did not come", total, total/4,
+			len(faults), survived.Load(), unreached.Load())
 		assert.NotZero(t, survived.Load())
 	})
 	for lane, w := range worlds {
@@ -123,7 +127,10 @@ func TestBadWeather(t *testing.T) {
 		cluster *testbed.Cluster
 		method  string
 		path    string
-	}{"tenant": {w.tenant, http.MethodPost, "/persistentvolumeclaims"}, "management": {w.management, http.MethodPatch, "/widgets/"}} {
+	}{
+		"tenant":     {w.tenant, http.MethodPost, "/persistentvolumeclaims"},
+		"management": {w.management, http.MethodPatch, "/widgets/"},
+	} {
 		t.Run("a restart of the "+name+" API server", func(t *testing.T) {
 			tr, stopped := w.newTrial(t), make(chan struct{})
 			tr.disturb(testbed.Before(c.method, c.path, func() {
@@ -169,14 +176,17 @@ func TestTheCheckerCanFail(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	// Only here is some claim certain to be away: a delete can fail its precondition.
-	fault := testbed.Fault{Mishap: testbed.KillBefore, Write: testbed.Write{Request: "POST /api/v1/namespaces/*/persistentvolumeclaims", Nth: 1}}
+	fault := testbed.Fault{Mishap: testbed.KillBefore,
+		Write: testbed.Write{Request: "POST /api/v1/namespaces/*/persistentvolumeclaims", Nth: 1}}
 	const deleting = `var patch volumePatch
 		patch.Spec.Policy, patch.Metadata.Annotations = "Delete", map[string]*string{journalAnnotation: &j.text}
 		return patch`
 	noRetain := mutant.Mutation{Name: "no Retain", File: "volume.go", Function: "func opening", Instead: deleting}
-	unchecked := mutant.Mutation{Name: noRetain.Name, File: "volume.go", Function: "func checkRetained", Instead: "return nil"}
+	unchecked := mutant.Mutation{Name: noRetain.Name, File: "volume.go", Function: "func checkRetained",
+		Instead: "return nil"}
 	noJournal := mutant.Mutation{
-		Name: "no journal", File: "recover.go", Function: "func (c *cluster) findLeftovers", Instead: "return left, nil",
+		Name: "no journal", File: "recover.go", Function: "func (c *cluster) findLeftovers",
+		Instead: "return left, nil",
 	}
 	program := mutant.Build(t, noRetain, unchecked, noJournal)
 	suffer := func(t *testing.T, m mutant.Mutation) map[string]string {

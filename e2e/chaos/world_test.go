@@ -38,7 +38,8 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{management: testbed.Start(t, testbed.Options{}), tenant: testbed.Start(t, testbed.Options{Controllers: true})}
+	w := &world{management: testbed.Start(t, testbed.Options{}),
+		tenant: testbed.Start(t, testbed.Options{Controllers: true})}
 	w.front, w.tenantFront = w.management.Proxy(t, nil), w.tenant.Proxy(t, nil)
 	node.Pretend(t, w.tenant)
 	platform.TenantClasses(t, w.tenant, "kubevirt", "local")
@@ -88,11 +89,12 @@ func (w *world) newTrial(t *testing.T) *trial {
 	t.Cleanup(func() { platform.RemoveClaims(t, w.tenant, tr.ns) })
 
 	platform.GuardVolumes(t, w.tenant, tr.ns, &tr.breaches)
-	platform.Watch(t, w.tenant.Client.CoreV1().PersistentVolumeClaims(tr.ns), func(claim *corev1.PersistentVolumeClaim, _ bool) {
-		if claim.Spec.VolumeName == "" {
-			tr.breaches.Addf("%s was replaced by an empty claim", claim.Name)
-		}
-	})
+	platform.Watch(t, w.tenant.Client.CoreV1().PersistentVolumeClaims(tr.ns),
+		func(claim *corev1.PersistentVolumeClaim, _ bool) {
+			if claim.Spec.VolumeName == "" {
+				tr.breaches.Addf("%s was replaced by an empty claim", claim.Name)
+			}
+		})
 	tr.disturb(nil)
 	return tr
 }
@@ -155,7 +157,8 @@ func (tr *trial) recordedPending(migration int) int {
 	var history struct {
 		Migrations []struct{ From, PendingCount int }
 	}
-	if stored, err := tr.management.Client.CoreV1().ConfigMaps(platform.Namespace).Get(tr.t.Context(), platform.Counter+"-history", metav1.GetOptions{}); err == nil {
+	configMaps := tr.management.Client.CoreV1().ConfigMaps(platform.Namespace)
+	if stored, err := configMaps.Get(tr.t.Context(), platform.Counter+"-history", metav1.GetOptions{}); err == nil {
 		require.NoError(tr.t, json.Unmarshal([]byte(stored.Data["history.json"]), &history))
 	}
 	for _, m := range history.Migrations {
@@ -169,7 +172,8 @@ func (tr *trial) recordedPending(migration int) int {
 func (tr *trial) values() string {
 	secret, err := tr.management.Client.CoreV1().Secrets("acme").Get(tr.t.Context(), "values", metav1.GetOptions{})
 	require.NoError(tr.t, err)
-	return fmt.Sprint(tr.management.Get(tr.t, platform.FluxAPI, "HelmRelease", "acme/app").Object["spec"], string(secret.Data["values.yaml"]))
+	return fmt.Sprint(tr.management.Get(tr.t, platform.FluxAPI, "HelmRelease", "acme/app").Object["spec"],
+		string(secret.Data["values.yaml"]))
 }
 
 func (tr *trial) start() *binary.Process {
@@ -216,7 +220,8 @@ func (tr *trial) state() map[string]string {
 		"guards":   fmt.Sprint(len(tr.tenant.Raw(t, "validatingadmissionpolic"))),
 		"journals": fmt.Sprint(len(tr.tenant.Raw(t, "secrets/kube-system/"))),
 	}
-	for _, c := range m.Get(t, "cozymigrate.cozystack.io/v1alpha1", "MigrationStatus", platform.Counter).Object["status"].(map[string]any)["conditions"].([]any) {
+	published := m.Get(t, "cozymigrate.cozystack.io/v1alpha1", "MigrationStatus", platform.Counter)
+	for _, c := range published.Object["status"].(map[string]any)["conditions"].([]any) {
 		state[fmt.Sprint(c.(map[string]any)["type"])] = fmt.Sprint(c.(map[string]any)["status"])
 	}
 	for _, claim := range claims {

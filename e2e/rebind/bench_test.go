@@ -27,7 +27,7 @@ import (
 const inFlight = 4
 
 var (
-	idleClaims = flag.Int("claims", 100, "how many claims BenchmarkRebind moves; BenchmarkManyClaims takes 2 and 20 times as many")
+	idleClaims = flag.Int("claims", 100, "claims for BenchmarkRebind; BenchmarkManyClaims takes 2 and 20 times that")
 	namespaces atomic.Int64
 )
 
@@ -51,9 +51,13 @@ func BenchmarkRebind(b *testing.B) {
 			cluster := startCluster(b, c.flags...)
 			var bare, ours, longest time.Duration
 			for range c.rounds {
-				took, _ := measure(b, cluster, *idleClaims, func(_ string, claims []*corev1.PersistentVolumeClaim) { rebindBare(b, cluster, claims) })
+				took, _ := measure(b, cluster, *idleClaims, func(_ string, claims []*corev1.PersistentVolumeClaim) {
+					rebindBare(b, cluster, claims)
+				})
 				bare += took
-				took, outage := measure(b, cluster, *idleClaims, func(ns string, _ []*corev1.PersistentVolumeClaim) { rebindAll(b, cluster, ns) })
+				took, outage := measure(b, cluster, *idleClaims, func(ns string, _ []*corev1.PersistentVolumeClaim) {
+					rebindAll(b, cluster, ns)
+				})
 				ours, longest = ours+took, max(longest, outage)
 			}
 			b.ReportMetric(0, "ns/op")
@@ -75,7 +79,9 @@ func BenchmarkManyClaims(b *testing.B) {
 	few, many := 2**idleClaims, 20**idleClaims
 	for _, count := range []int{few, many} {
 		var peak float64
-		took[count], _ = measure(b, cluster, count, func(ns string, _ []*corev1.PersistentVolumeClaim) { peak = rebindAll(b, cluster, ns) })
+		took[count], _ = measure(b, cluster, count, func(ns string, _ []*corev1.PersistentVolumeClaim) {
+			peak = rebindAll(b, cluster, ns)
+		})
 		b.ReportMetric(took[count].Seconds(), fmt.Sprint(count, "-claims-s"))
 		b.ReportMetric(peak, fmt.Sprint(count, "-claims-MiB"))
 		assert.Less(b, peak, 200.0)
@@ -86,7 +92,8 @@ func BenchmarkManyClaims(b *testing.B) {
 }
 
 // measure times a way of rebinding fresh claims, and the longest that any was away: from its delete to Bound.
-func measure(b *testing.B, c *testbed.Cluster, count int, rebind func(string, []*corev1.PersistentVolumeClaim)) (took, outage time.Duration) {
+func measure(b *testing.B, c *testbed.Cluster, count int, rebind func(string, []*corev1.PersistentVolumeClaim)) (took,
+	outage time.Duration) {
 	_, err := binary.Path() // so that no run is timed with the build in it
 	require.NoError(b, err)
 	ns, claims := fmt.Sprint("ns", namespaces.Add(1)), make([]*corev1.PersistentVolumeClaim, count)
@@ -126,7 +133,8 @@ func rebindAll(b *testing.B, c *testbed.Cluster, ns string) (peakMiB float64) {
 	return peakMiB
 }
 
-// rebindBare makes only the calls that no rebinding can do without. It knows every claim, and checks and records nothing.
+// rebindBare makes only the calls that no rebinding can do without. It knows every claim, and checks and records
+// nothing.
 func rebindBare(b *testing.B, c *testbed.Cluster, all []*corev1.PersistentVolumeClaim) {
 	ctx, volumes := b.Context(), c.Client.CoreV1().PersistentVolumes()
 	var workers errgroup.Group
@@ -135,7 +143,8 @@ func rebindBare(b *testing.B, c *testbed.Cluster, all []*corev1.PersistentVolume
 		workers.Go(func() error {
 			claims := c.Client.CoreV1().PersistentVolumeClaims(old.Namespace)
 			patchVolume := func(spec string) {
-				_, err := volumes.Patch(ctx, old.Spec.VolumeName, types.MergePatchType, []byte(`{"spec":{`+spec+`}}`), metav1.PatchOptions{})
+				_, err := volumes.Patch(ctx, old.Spec.VolumeName, types.MergePatchType, []byte(`{"spec":{`+spec+`}}`),
+					metav1.PatchOptions{})
 				assert.NoError(b, err)
 			}
 			patchVolume(`"persistentVolumeReclaimPolicy":"Retain"`)

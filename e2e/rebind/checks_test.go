@@ -19,7 +19,8 @@ const optOut = `{"metadata":{"annotations":{"cozymigrate.cozystack.io/skip-rebin
 
 func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 	s := newSite(t)
-	for _, name := range []string{"mounted", "completed", "finalized", "resizing", "growing", "opted-out", "denied", "undeletable", "frozen"} {
+	for _, name := range []string{"mounted", "completed", "finalized", "resizing", "growing", "opted-out", "denied",
+		"undeletable", "frozen"} {
 		s.claim(name)
 	}
 	s.claim("foreign", func(_ *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) {
@@ -39,14 +40,16 @@ func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 	patch("opted-out", optOut)
 	platform.InfraClaim(t, s.bed(), s.NS, "unbound", "kubevirt")
 	claims := s.Client.CoreV1().PersistentVolumeClaims(s.NS)
-	s.Deny(t, s.NS, "persistentvolumeclaims", "CREATE, DELETE, UPDATE", "request.name != {'CREATE': 'denied', 'DELETE': 'undeletable', 'UPDATE': 'frozen'}[request.operation]", func() error {
-		return claims.Delete(t.Context(), "undeletable", metav1.DeleteOptions{DryRun: []string{"All"}})
-	})
+	s.Deny(t, s.NS, "persistentvolumeclaims", "CREATE, DELETE, UPDATE",
+		"request.name != {'CREATE': 'denied', 'DELETE': 'undeletable', 'UPDATE': 'frozen'}[request.operation]", func() error {
+			return claims.Delete(t.Context(), "undeletable", metav1.DeleteOptions{DryRun: []string{"All"}})
+		})
 
 	result := s.expectUntouched()
 	for name, reason := range map[string]string{
-		"mounted": "Pod/web", "completed": "Pod/backup", "finalized": "example.com/backup", "resizing": "resize", "growing": "resize",
-		"denied": "the new claim was refused", "undeletable": "deleting the old claim", "foreign": "other.example.com",
+		"mounted": "Pod/web", "completed": "Pod/backup", "finalized": "example.com/backup", "resizing": "resize",
+		"growing": "resize",
+		"denied":  "the new claim was refused", "undeletable": "deleting the old claim", "foreign": "other.example.com",
 		"bulky": "too large", "frozen": "annotating the claim", "unbound": "Pending, not Bound",
 	} {
 		s.expectPending(result, name, reason)
@@ -63,13 +66,15 @@ func TestATerminatingNamespaceIsLeftAlone(t *testing.T) {
 	s.claim("data")
 	s.pod("web", "Running", "data")
 	s.Patch(t, "v1", "Pod", s.NS+"/web", `{"metadata":{"finalizers":["example.com/hold"]}}`)
-	s.Patch(t, "v1", "PersistentVolume", platform.VolumeName(s.NS, "data"), `{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
+	s.Patch(t, "v1", "PersistentVolume", platform.VolumeName(s.NS, "data"),
+		`{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}`)
 	s.Delete(t, "v1", "Namespace", s.NS)
 	s.expectPending(s.expectUntouched(), "data", "terminating")
 }
 
 func (s *site) quota(hard string) {
-	s.Applyf(s.t, `{apiVersion: v1, kind: ResourceQuota, metadata: {name: storage, namespace: %s}, spec: {hard: {%s}}}`, s.NS, hard)
+	s.Applyf(s.t, `{apiVersion: v1, kind: ResourceQuota, metadata: {name: storage, namespace: %s}, spec: {hard: {%s}}}`,
+		s.NS, hard)
 	testbed.Eventually(s.t, "the quota to be counted", func() error {
 		quota, err := s.Client.CoreV1().ResourceQuotas(s.NS).Get(s.t.Context(), "storage", metav1.GetOptions{})
 		if err == nil && fmt.Sprint(quota.Spec.Hard) != fmt.Sprint(quota.Status.Hard) {

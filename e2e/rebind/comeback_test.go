@@ -22,7 +22,8 @@ func TestAWorkloadThatWouldComeBackChangedIsUntouched(t *testing.T) {
 	s.Claims("rollout", "edited", "unconfigured")
 	platform.Deployment(t, s.bed(), s.NS, "web", 2, "rollout")
 	// No node takes the new pods.
-	s.Patch(t, "apps/v1", "Deployment", s.NS+"/web", `{"spec":{"template":{"metadata":{"labels":{"`+node.ManualLabel+`":""}}}}}`)
+	s.Patch(t, "apps/v1", "Deployment", s.NS+"/web",
+		`{"spec":{"template":{"metadata":{"labels":{"`+node.ManualLabel+`":""}}}}}`)
 	replicaSet := func(name, claim, extra string) {
 		s.Applyf(t, `
 apiVersion: apps/v1
@@ -33,10 +34,12 @@ spec: {selector: {matchLabels: {app: %[1]s}}, template: {metadata: {labels: {app
 		platform.AwaitReady(t, s.bed(), s.NS, name, 1)
 	}
 	replicaSet("worker", "edited", "")
-	s.Patch(t, "apps/v1", "ReplicaSet", s.NS+"/worker", `{"spec":{"template":{"spec":{"containers":[{"name":"app","image":"broken"}]}}}}`)
+	s.Patch(t, "apps/v1", "ReplicaSet", s.NS+"/worker",
+		`{"spec":{"template":{"spec":{"containers":[{"name":"app","image":"broken"}]}}}}`)
 	replicaSet("cron", "unconfigured", "initContainers: [{name: init, image: app, envFrom: [{secretRef: {name: deleted}}]}]")
 	testbed.Eventually(t, "the rollout to begin", func() error {
-		if status := s.Get(t, "apps/v1", "Deployment", s.NS+"/web").Object["status"]; !strings.Contains(fmt.Sprint(status), " replicas:3") {
+		if status := s.Get(t, "apps/v1", "Deployment",
+			s.NS+"/web").Object["status"]; !strings.Contains(fmt.Sprint(status), " replicas:3") {
 			return fmt.Errorf("%v", status)
 		}
 		return nil
@@ -68,7 +71,8 @@ func TestAWorkloadWhosePodsWouldBeRefusedIsUntouched(t *testing.T) {
 	}
 
 	s.Patch(t, "v1", "Namespace", s.NS, `{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":null}}}`)
-	assert.Equal(t, binary.Counts{Done: 2}, s.rebind(restart).Counts, "a full quota is no obstacle: the old pod makes room")
+	assert.Equal(t, binary.Counts{Done: 2}, s.rebind(restart).Counts,
+		"a full quota is no obstacle: the old pod makes room")
 }
 
 func TestAWorkloadIsDownUntilItIsReady(t *testing.T) {

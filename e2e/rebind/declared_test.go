@@ -62,6 +62,14 @@ func TestAMovedVolumeSurvivesAForcedApplyOfTheOldClass(t *testing.T) {
 	assert.NoError(t, s.CheckVolume(volume.Name, "files"))
 }
 
+func TestADeclaredSetStaysDeclaredHalfWayThroughItsRoll(t *testing.T) {
+	s := newSite(t)
+	s.StatefulSet("db", 2, s.Flux(platform.SetManifest(s.NS, "db", 2)).MustReconcile)
+	s.killAt(http.MethodPost, restart, moveDeclared)
+	s.expectCode(s.rebind(restart), "data-db-0", "Declared", "Flux Kustomization")
+	assert.Equal(t, "fast", *s.set("db").Spec.VolumeClaimTemplates[0].Spec.StorageClassName)
+}
+
 func TestOnlyASourceThatSetsTheClassHoldsAClaimBack(t *testing.T) {
 	s := newSite(t)
 	lastApplied := func(spec string) string {

@@ -19,7 +19,8 @@ import (
 // awaitRefusedClaim waits until a StatefulSet's controller has run into the guard.
 func (s *site) awaitRefusedClaim() {
 	testbed.Eventually(s.t, "the controller to be refused", func() error {
-		events, err := s.Client.CoreV1().Events(s.NS).List(s.t.Context(), metav1.ListOptions{FieldSelector: "reason=FailedCreate"})
+		events, err := s.Client.CoreV1().Events(s.NS).List(s.t.Context(),
+			metav1.ListOptions{FieldSelector: "reason=FailedCreate"})
 		if err == nil && !strings.Contains(fmt.Sprint(events.Items), "cozymigrate is moving") {
 			err = fmt.Errorf("harm so far: %v", s.Harm())
 		}
@@ -104,7 +105,8 @@ func TestAClaimComesBackWhenItsClaimRefWasCleared(t *testing.T) {
 func TestWhatHelmUninstalledDoesNotComeBack(t *testing.T) {
 	s := newSite(t)
 	record := s.HelmRecord("shop")
-	set := strings.Replace(platform.SetManifest(s.NS, "db", 1), "metadata: {", "metadata: {"+s.HelmMetadata("shop")+", ", 1)
+	set := strings.Replace(platform.SetManifest(s.NS, "db", 1), "metadata: {",
+		"metadata: {"+s.HelmMetadata("shop")+", ", 1)
 	s.StatefulSet("db", 1, s.Operator(lived.WithoutClass(set)).MustReconcile)
 	s.killAt(http.MethodPost, restart)
 	s.Delete(t, "v1", "Secret", s.NS+"/"+record)
@@ -112,7 +114,8 @@ func TestWhatHelmUninstalledDoesNotComeBack(t *testing.T) {
 	assert.Nil(t, s.Get(t, "apps/v1", "StatefulSet", s.NS+"/db"))
 
 	s.HelmRecord("shop")
-	s.Provision([]string{"files"}, s.Operator(lived.WithoutClass(s.ClaimManifest("files", s.HelmMetadata("shop")))).MustReconcile)
+	s.Provision([]string{"files"}, s.Operator(lived.WithoutClass(s.ClaimManifest("files",
+		s.HelmMetadata("shop")))).MustReconcile)
 	s.killAt(http.MethodPost)
 	s.Delete(t, "v1", "Secret", s.NS+"/"+record)
 	s.expectCode(s.rebind(), "files", "RemovedByOwner", "keeps the data")
@@ -125,7 +128,8 @@ func TestASetWhoseAppSeemsRemovedWaitsForAPerson(t *testing.T) {
 	for _, verb := range []string{"delete", "annotate"} {
 		t.Run("who says "+verb, func(t *testing.T) {
 			s := newSite(t)
-			s.Applyf(t, `{apiVersion: v1, kind: Service, metadata: {name: db, namespace: %s}, spec: {clusterIP: None}}`, s.NS)
+			s.Applyf(t, `{apiVersion: v1, kind: Service, metadata: {name: db, namespace: %s}, spec: {clusterIP: None}}`,
+				s.NS)
 			claims := s.plainSet("db", 1)
 			s.killAt(http.MethodPost, restart)
 			s.Delete(t, "v1", "Service", s.NS+"/db") // This is all that kubectl delete -f finds of the app.
@@ -163,11 +167,14 @@ func TestANewClaimThatItsOwnerDeletedDoesNotComeBack(t *testing.T) {
 }
 
 func TestANamespaceOfTheSameNameGetsNoData(t *testing.T) {
-	for name, build := range map[string]starter{"this build": binary.Start, "the released build": binary.StartReleased} {
+	for name, build := range map[string]starter{"this build": binary.Start,
+		"the released build": binary.StartReleased} {
 		t.Run("after "+name, func(t *testing.T) {
 			s := newSite(t)
 			s.Claims("data")
-			s.killWhen(http.MethodPost, claimsPath, func() *binary.Process { return build(t, s.Proxy.Kubeconfig, s.args()...) })
+			s.killWhen(http.MethodPost, claimsPath, func() *binary.Process {
+				return build(t, s.Proxy.Kubeconfig, s.args()...)
+			})
 			s.Delete(t, "v1", "Namespace", s.NS)
 			s.awaitGone("v1", "Namespace", s.NS)
 			s.Namespace(t, s.NS)

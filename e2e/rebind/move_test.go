@@ -51,7 +51,8 @@ func TestTheNewClaimIsTheOldOneWithAnotherClass(t *testing.T) {
 
 	now := s.getClaim("data")
 	old.Spec.StorageClassName, old.Annotations[corev1.BetaStorageClassAnnotation] = new("fast"), "fast"
-	for _, key := range []string{"pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"} {
+	for _, key := range []string{"pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/storage-provisioner",
+		"volume.beta.kubernetes.io/storage-provisioner"} {
 		delete(old.Annotations, key)
 	}
 	assert.Equal(t, old.Spec, now.Spec)
@@ -70,7 +71,8 @@ func TestTheVolumeStaysRetainUntilTheNewClaimIsBound(t *testing.T) {
 	// For a while, the program is shown a claim that is not Bound.
 	var delayed atomic.Int64
 	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if testbed.Matches(r, http.MethodGet, claimsPath+"/data") && s.volume("data").Spec.StorageClassName == "fast" && delayed.Add(1) <= 12 {
+		if testbed.Matches(r, http.MethodGet, claimsPath+"/data") && s.volume("data").Spec.StorageClassName == "fast" &&
+			delayed.Add(1) <= 12 {
 			claim := s.getClaim("data")
 			claim.Kind, claim.APIVersion, claim.Status.Phase = "PersistentVolumeClaim", "v1", corev1.ClaimPending
 			assert.Equal(t, corev1.PersistentVolumeReclaimRetain, s.volume("data").Spec.PersistentVolumeReclaimPolicy)
@@ -83,7 +85,8 @@ func TestTheVolumeStaysRetainUntilTheNewClaimIsBound(t *testing.T) {
 	s.rebind()
 	assert.Greater(t, delayed.Load(), int64(12))
 	s.expectClass("fast", "data")
-	assert.Nil(t, s.Get(t, "v1", "PersistentVolumeClaim", s.NS+"-other/data").Object["spec"].(map[string]any)["volumeName"])
+	assert.Nil(t, s.Get(t, "v1", "PersistentVolumeClaim",
+		s.NS+"-other/data").Object["spec"].(map[string]any)["volumeName"])
 }
 
 func TestAClaimCreatedInTheGapIsLeftAlone(t *testing.T) {
@@ -111,7 +114,8 @@ func TestTheOldClaimComesBackIfTheNewOneIsRefused(t *testing.T) {
 	probe.ResourceVersion, probe.Name, probe.Spec.StorageClassName = "", "probe", new("fast")
 	s.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() {
 		s.Deny(t, s.NS, "persistentvolumeclaims", "CREATE", "object.spec.storageClassName != 'fast'", func() error {
-			_, err := s.Client.CoreV1().PersistentVolumeClaims(s.NS).Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{"All"}})
+			_, err := s.Client.CoreV1().PersistentVolumeClaims(s.NS).Create(t.Context(), probe,
+				metav1.CreateOptions{DryRun: []string{"All"}})
 			return err
 		})
 	}))
@@ -151,7 +155,9 @@ func TestUnfinishedWorkComesFirstWhateverTheFlags(t *testing.T) {
 	s.claim("fresh", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
 		c.Labels = map[string]string{"only": "this"}
 	})
-	s.Intercept(testbed.Before(http.MethodPatch, platform.VolumeName(s.NS, "fresh"), func() { s.expectClass("fast", "data") }))
+	s.Intercept(testbed.Before(http.MethodPatch, platform.VolumeName(s.NS, "fresh"), func() {
+		s.expectClass("fast", "data")
+	}))
 	assert.Equal(t, binary.Counts{Done: 2}, s.rebind("-l", "only=this").Counts)
 	s.expectClass("fast", "data", "fresh")
 }
@@ -163,7 +169,8 @@ func TestADeadRunsDeleteCannotLandAfterItsJournalIsUndone(t *testing.T) {
 	s.rebind("-l", "nothing=matches")
 	s.expectClass("kubevirt", "data")
 
-	late := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &old.UID, ResourceVersion: &old.ResourceVersion}}
+	late := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &old.UID,
+		ResourceVersion: &old.ResourceVersion}}
 	err := s.Client.CoreV1().PersistentVolumeClaims(s.NS).Delete(t.Context(), "data", late)
 	assert.True(t, apierrors.IsConflict(err), err)
 }

@@ -23,8 +23,11 @@ func TestEachBuildFinishesTheOthersJournals(t *testing.T) {
 			s := newSite(t)
 			// The second build selects nothing, so all that it does is finish.
 			interrupt := func(method string) {
-				s.killWhen(method, claimsPath, func() *binary.Process { return builds[0](t, s.Proxy.Kubeconfig, s.args(restart)...) })
-				builds[1](t, s.Proxy.Kubeconfig, s.args("--strict", "-l", "nothing=matches", "-n", "default")...).Wait().Expect(t, 0)
+				s.killWhen(method, claimsPath, func() *binary.Process {
+					return builds[0](t, s.Proxy.Kubeconfig, s.args(restart)...)
+				})
+				builds[1](t, s.Proxy.Kubeconfig,
+					s.args("--strict", "-l", "nothing=matches", "-n", "default")...).Wait().Expect(t, 0)
 			}
 			s.Claims("files")
 			platform.Deployment(t, s.bed(), s.NS, "web", 2, "files")

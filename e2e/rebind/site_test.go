@@ -86,7 +86,9 @@ func (s *site) leaveDown(more ...string) (result binary.Migration) {
 // killAt kills a run when it sends a claim such a request, which the server never gets.
 func (s *site) killAt(method string, more ...string) {
 	s.t.Helper()
-	s.killWhen(method, claimsPath, func() *binary.Process { return binary.Start(s.t, s.Proxy.Kubeconfig, s.args(more...)...) })
+	s.killWhen(method, claimsPath, func() *binary.Process {
+		return binary.Start(s.t, s.Proxy.Kubeconfig, s.args(more...)...)
+	})
 }
 
 func (s *site) killWhen(method, path string, start func() *binary.Process) {
@@ -116,7 +118,8 @@ func (s *site) getClaim(name string) *corev1.PersistentVolumeClaim {
 }
 
 func (s *site) volume(claim string) *corev1.PersistentVolume {
-	volume, err := s.Client.CoreV1().PersistentVolumes().Get(s.t.Context(), platform.VolumeName(s.NS, claim), metav1.GetOptions{})
+	volume, err := s.Client.CoreV1().PersistentVolumes().Get(s.t.Context(), platform.VolumeName(s.NS, claim),
+		metav1.GetOptions{})
 	require.NoError(s.t, err)
 	return volume
 }
@@ -131,7 +134,8 @@ func (s *site) expectClass(class string, claims ...string) {
 // pod makes a pod on the node, in some phase.
 func (s *site) pod(name, phase string, claims ...string) {
 	s.Applyf(s.t, `{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: %s, labels: {%s: ""}}, spec: %s}`,
-		name, s.NS, node.ManualLabel, platform.PodSpec("nodeName: stand-in, terminationGracePeriodSeconds: 0", claims...))
+		name, s.NS, node.ManualLabel, platform.PodSpec("nodeName: stand-in, terminationGracePeriodSeconds: 0",
+			claims...))
 	s.Patch(s.t, "v1", "Pod", s.NS+"/"+name, fmt.Sprintf(`{"status":{"phase":%q}}`, phase), "status")
 }
 

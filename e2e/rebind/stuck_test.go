@@ -54,7 +54,8 @@ func TestAControllerManagerThatIsDownCostsAtMostFourClaims(t *testing.T) {
 		name, volume := claims[i], platform.VolumeName(s.NS, claims[i])
 		platform.Create(t, s.bed(), s.ClaimManifest(name, ""))
 		s.Patch(t, "v1", "PersistentVolumeClaim", s.NS+"/"+name, fmt.Sprintf(`{"spec":{"volumeName":%q}}`, volume))
-		s.Patch(t, "v1", "PersistentVolumeClaim", s.NS+"/"+name, `{"status":{"phase":"Bound","capacity":{"storage":"1Gi"}}}`, "status")
+		s.Patch(t, "v1", "PersistentVolumeClaim", s.NS+"/"+name,
+			`{"status":{"phase":"Bound","capacity":{"storage":"1Gi"}}}`, "status")
 		s.Applyf(t, `
 apiVersion: v1
 kind: PersistentVolume
@@ -64,7 +65,8 @@ spec:
   accessModes: [ReadWriteOnce]
   capacity: {storage: 1Gi}
   csi: {driver: %[4]s, volumeHandle: %[1]s}
-  claimRef: {namespace: %[3]s, name: %[5]s, uid: %[6]s}`, volume, platform.SiteLabel, s.NS, platform.Provisioner, name, s.getClaim(name).UID)
+  claimRef: {namespace: %[3]s, name: %[5]s, uid: %[6]s}`,
+			volume, platform.SiteLabel, s.NS, platform.Provisioner, name, s.getClaim(name).UID)
 		s.Patch(t, "v1", "PersistentVolume", volume, `{"status":{"phase":"Bound"}}`, "status")
 	})
 	s.expectFewDown(s.leaveDown(), claims, "LeftDown")

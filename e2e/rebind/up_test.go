@@ -31,7 +31,8 @@ func newTenant(t *testing.T, spec string) *tenant {
 	root, err := binary.Root()
 	require.NoError(t, err)
 	s.ApplyFile(t, filepath.Join(root, "charts/cozymigrate/files/crds/cozymigrate.cozystack.io_migrationstatuses.yaml"))
-	s.Applyf(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: %[1]s, namespace: %[1]s}, data: {version: "36"}}`, s.NS)
+	s.Applyf(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: %[1]s, namespace: %[1]s}, data: {version: "36"}}`,
+		s.NS)
 	platform.Tenant(t, s.bed(), s.NS, "app", spec, testbed.Kubeconfig(t, s.Proxy.Config))
 	s.Claims("files")
 	platform.Deployment(t, s.bed(), s.NS, "web", 1, "files")
@@ -133,7 +134,8 @@ func TestWhatIsDownIsUrgentAndOnlyTheRunThatLeftItExits4(t *testing.T) {
 
 	s.expectCode(s.up(0), "web", "StillDown", "until claim files is back")
 	assert.Equal(t, "True", s.degraded())
-	assert.Equal(t, platform.Target, s.Get(t, "v1", "ConfigMap", s.NS+"/"+s.NS).Object["data"].(map[string]any)["version"])
+	assert.Equal(t, platform.Target, s.Get(t, "v1", "ConfigMap",
+		s.NS+"/"+s.NS).Object["data"].(map[string]any)["version"])
 
 	s.Intercept(nil)
 	s.up(0, "--strict")
@@ -195,7 +197,11 @@ func TestTheRebindCommandWaitsForMigration37(t *testing.T) {
 		<-proceed
 	}))
 	migration := s.start(restart, "--strict")
-	<-reached
+	select {
+	case <-reached:
+	case <-time.After(2 * time.Minute):
+		t.Fatalf("no claim was created:\n%s", migration.Wait().Output())
+	}
 	command := binary.Start(t, s.Proxy.Kubeconfig, s.args("-o=json")...)
 	command.AwaitLog(t, "waiting for the lock")
 	release()

@@ -39,7 +39,8 @@ func (s *site) autoscaler(name, owner string) {
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {name: %[1]s, namespace: %[2]s, ownerReferences: [%[3]s]}
-spec: {minReplicas: 1, maxReplicas: 5, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: %[1]s}}`, name, s.NS, owner)
+spec: {minReplicas: 1, maxReplicas: 5, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: %[1]s}}`,
+		name, s.NS, owner)
 }
 
 func TestDeploymentsStopOnceForAllTheirClaims(t *testing.T) {
@@ -60,7 +61,8 @@ func TestDeploymentsStopOnceForAllTheirClaims(t *testing.T) {
 	s.expectClass("fast", "a", "shared", "c", "done")
 	platform.AwaitReady(t, s.bed(), s.NS, "web", 2)
 	platform.AwaitReady(t, s.bed(), s.NS, "worker", 3)
-	assert.Equal(t, generation+2, s.Get(t, "apps/v1", "Deployment", s.NS+"/web").GetGeneration(), "down once, and up once")
+	assert.Equal(t, generation+2, s.Get(t, "apps/v1", "Deployment", s.NS+"/web").GetGeneration(),
+		"down once, and up once")
 	assert.Nil(t, s.Get(t, "v1", "Pod", s.NS+"/backup"))
 	s.expectNoWorkloadJournal()
 }
@@ -85,7 +87,8 @@ func TestSomeWorkloadsAreNeverRestarted(t *testing.T) {
 	owned := `{"metadata":{"ownerReferences":[` + s.Controller("operator") + `]}}`
 	s.Patch(t, "apps/v1", "Deployment", s.NS+"/operated", owned)
 	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/pg", owned)
-	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/rolling", `{"spec":{"updateStrategy":{"rollingUpdate":{"partition":2}},"template":{"metadata":{"annotations":{"new":"yes"}}}}}`)
+	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/rolling",
+		`{"spec":{"updateStrategy":{"rollingUpdate":{"partition":2}},"template":{"metadata":{"annotations":{"new":"yes"}}}}}`)
 	testbed.Eventually(t, "the rollout to begin", func() error {
 		if status := s.set("rolling").Status; status.CurrentRevision == status.UpdateRevision {
 			return fmt.Errorf("%+v", status)
@@ -95,8 +98,9 @@ func TestSomeWorkloadsAreNeverRestarted(t *testing.T) {
 
 	result := s.expectUntouched(restart)
 	for name, reason := range map[string]string{
-		"bare": "nothing would bring back", "job": "running Job import", "scratch-tmp": "ephemeral", "operated": "belongs to Lease operator",
-		"keda": "HorizontalPodAutoscaler keda", "data-pg-0": "belongs to Lease operator", "data-rolling-0": "rollout",
+		"bare": "nothing would bring back", "job": "running Job import", "scratch-tmp": "ephemeral",
+		"operated": "belongs to Lease operator",
+		"keda":     "HorizontalPodAutoscaler keda", "data-pg-0": "belongs to Lease operator", "data-rolling-0": "rollout",
 	} {
 		s.expectPending(result, name, reason)
 	}
@@ -161,7 +165,8 @@ func TestAnIdleClaimDoesNotRaceItsStatefulSet(t *testing.T) {
 	platform.StatefulSet(t, s.bed(), s.NS, "db", 0)
 	s.claim("data-db-0")
 	s.claim("data-db-1")
-	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/db", `{"spec":{"replicas":1,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}`)
+	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/db",
+		`{"spec":{"replicas":1,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}`)
 
 	result := s.rebind()
 	s.expectPending(result, "data-db-0", "empty one")
@@ -177,10 +182,12 @@ func TestAnIdleClaimDoesNotRaceItsStatefulSet(t *testing.T) {
 func TestASetIsNotMadeAnewWhileASpareClaimIsAway(t *testing.T) {
 	s := newSite(t)
 	platform.StatefulSet(t, s.bed(), s.NS, "db", 1)
-	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/db", `{"spec":{"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}`)
+	s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/db",
+		`{"spec":{"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}`)
 	old := s.set("db")
 	s.claim("data-db-1", func(c *corev1.PersistentVolumeClaim, _ *corev1.PersistentVolume) {
-		c.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(old, appsv1.SchemeGroupVersion.WithKind("StatefulSet"))}
+		c.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(old,
+			appsv1.SchemeGroupVersion.WithKind("StatefulSet"))}
 	})
 
 	s.killAt(http.MethodPost)
@@ -191,7 +198,8 @@ func TestASetIsNotMadeAnewWhileASpareClaimIsAway(t *testing.T) {
 	s.Intercept(nil)
 	assert.Zero(t, s.rebind(restart).Counts.Pending)
 	s.expectClass("fast", "data-db-0", "data-db-1")
-	assert.True(t, metav1.IsControlledBy(s.getClaim("data-db-1"), s.set("db")), "the spare claim belongs to the new set")
+	assert.True(t, metav1.IsControlledBy(s.getClaim("data-db-1"), s.set("db")),
+		"the spare claim belongs to the new set")
 }
 
 func TestAWorkloadStaysDownWhileItsClaimIsAway(t *testing.T) {

@@ -69,7 +69,8 @@ func (p *player) installPlainClaim() *app {
 		p.NS, p.Reference("v1", "PersistentVolumeClaim", "plain", true))
 	return &app{claims: []string{"plain"}, check: func() error {
 		claim, err := p.Claim("plain")
-		if owned := p.Get(p.t, "v1", "ConfigMap", p.NS+"/owned"); err != nil || owned == nil || !metav1.IsControlledBy(owned, claim) {
+		owned := p.Get(p.t, "v1", "ConfigMap", p.NS+"/owned")
+		if err != nil || owned == nil || !metav1.IsControlledBy(owned, claim) {
 			return errors.Join(err, errors.New("the ConfigMap is gone, or does not belong to the claim"))
 		}
 		return nil
@@ -132,7 +133,8 @@ func (p *player) installFluxSet() *app {
 
 func (p *player) installHelmSet() *app {
 	record := p.HelmRecord("cache")
-	manifest := strings.Replace(platform.SetManifest(p.NS, "cache", 1), "metadata: {", "metadata: {"+p.HelmMetadata("cache")+", ", 1)
+	manifest := strings.Replace(platform.SetManifest(p.NS, "cache", 1), "metadata: {",
+		"metadata: {"+p.HelmMetadata("cache")+", ", 1)
 	a := p.installSet("cache", 1, p.Operator(lived.WithoutClass(manifest)).MustReconcile)
 	a.userActs = func() {
 		a.removed = true

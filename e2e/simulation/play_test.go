@@ -120,12 +120,14 @@ func (p *player) await(run *binary.Process) (report binary.Migration) {
 	}
 	for a, why := range down {
 		if !slices.ContainsFunc(report.Changes, func(item binary.Item) bool {
-			return item.Urgent && (item.Kind == "Cluster" || item.Name == a.workload || slices.Contains(a.claims, item.Name))
+			ofApp := item.Name == a.workload || slices.Contains(a.claims, item.Name)
+			return item.Urgent && (ofApp || item.Kind == "Cluster")
 		}) {
 			p.violated("%v, and that is not reported as urgent", why)
 		}
 	}
-	if left := slices.ContainsFunc(report.Changes, func(item binary.Item) bool { return item.Code == "LeftDown" }); left != (result.Code == 4) {
+	left := slices.ContainsFunc(report.Changes, func(item binary.Item) bool { return item.Code == "LeftDown" })
+	if left != (result.Code == 4) {
 		p.violated("exit code %d, though LeftDown is reported: %t", result.Code, left)
 	}
 	return report
@@ -170,7 +172,8 @@ func (p *player) webhook(rule lived.Rule) *atomic.Bool {
 
 func (p *player) disturbedRun(r round, random *rand.Rand) {
 	d := &disturbance{player: p, round: r, random: random, started: make(chan struct{})}
-	if rule, needed := map[fault]lived.Rule{refuseClaims: lived.RefuseClaims, refusePods: lived.RefusePods}[r.fault]; needed {
+	rules := map[fault]lived.Rule{refuseClaims: lived.RefuseClaims, refusePods: lived.RefusePods}
+	if rule, needed := rules[r.fault]; needed {
 		d.refusing = p.webhook(rule)
 	}
 	if r.weather == forceDelete {
@@ -326,7 +329,8 @@ func (p *player) checkClasses(a *app) error {
 			class = "kubevirt"
 		}
 		if a.declared && p.scenario.moveDeclared { // Its owner restores the policy, as the warning says.
-			p.Patch(p.t, "v1", "PersistentVolume", platform.VolumeName(p.NS, name), `{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`)
+			p.Patch(p.t, "v1", "PersistentVolume", platform.VolumeName(p.NS, name),
+				`{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`)
 		}
 		if err := platform.CheckClaim(p.t, p.bed(), p.NS, name, class); err != nil {
 			return err

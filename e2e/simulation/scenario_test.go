@@ -65,7 +65,8 @@ func newScenario(seed uint64) scenario {
 	}
 	for range 1 + random.IntN(2) {
 		r := round{
-			weather: calm, fault: faults[random.IntN(len(faults))], at: 1 + random.IntN(writes), userActs: random.IntN(2) == 0,
+			weather: calm, fault: faults[random.IntN(len(faults))], at: 1 + random.IntN(writes),
+			userActs: random.IntN(2) == 0,
 		}
 		if random.IntN(8) == 0 {
 			r.weather = forceDelete

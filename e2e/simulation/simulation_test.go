@@ -28,7 +28,9 @@ var (
 
 // failedOnce are the seeds that have ever failed. A change to newScenario gives them other meanings, so add new
 // choices only after the existing ones.
-var failedOnce = []uint64{}
+var failedOnce = []uint64{
+	23, // The pod of an uninstalled StatefulSet ran on, with no controller.
+}
 
 var shared = testbed.Shared[*lived.Cluster]{Start: func(t testbed.T) *lived.Cluster {
 	return lived.Start(t, testbed.Options{Controllers: true})
@@ -76,15 +78,18 @@ func TestTheSimulationCanFail(t *testing.T) {
 		harm     string
 	}{
 		{
-			mutant.Mutation{Name: "declared claims move", File: "plan.go", Function: "func (s *survey) findSources", Instead: "return"},
+			mutant.Mutation{Name: "declared claims move", File: "plan.go", Function: "func (s *survey) findSources",
+				Instead: "return"},
 			func(s scenario) bool { return s.has(fluxDeclared) && !s.moveDeclared }, "was destroyed",
 		},
 		{
-			mutant.Mutation{Name: "replies are believed", File: "volume.go", Function: "func checkRetained", Instead: "return nil"},
+			mutant.Mutation{Name: "replies are believed", File: "volume.go", Function: "func checkRetained",
+				Instead: "return nil"},
 			func(s scenario) bool { return s.rounds[0].weather == forceDelete }, "was destroyed",
 		},
 		{
-			mutant.Mutation{Name: "names are unguarded", File: "guard.go", Function: "func (c *cluster) protect", Instead: "return nil"},
+			mutant.Mutation{Name: "names are unguarded", File: "guard.go", Function: "func (c *cluster) protect",
+				Instead: "return nil"},
 			func(s scenario) bool { return s.has(unmarkedOperator) }, "got an empty volume",
 		},
 	}

@@ -78,7 +78,8 @@ func (l *Lock) Hold(ctx context.Context, work func(context.Context) error) error
 	}}
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: tenure, LeaseDuration: leaseDuration, RenewDeadline: trustFor, RetryPeriod: renewEvery,
-		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
+		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {},
+			OnStoppedLeading: func() {}},
 	})
 	if err != nil {
 		return err

@@ -21,7 +21,8 @@ func (a *app) rebindCommand() *cobra.Command {
 	rebinding.Target = func(context.Context, *corev1.PersistentVolume) (string, error) { return to, nil }
 	cmd := &cobra.Command{
 		Use: "rebind --from CLASS --to CLASS", Short: summary, Args: cobra.NoArgs,
-		Long: summary + ". No data is moved.\n\nHere --namespace narrows the PVCs; without it, all namespaces are taken.",
+		Long: summary + ". No data is moved.\n\n" +
+			"Here --namespace narrows the PVCs; without it, all namespaces are taken.",
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if rebinding.From == "" || to == "" || rebinding.From == to {
 				return usagef("--from and --to must name two different classes")
@@ -50,7 +51,8 @@ func (a *app) rebindCommand() *cobra.Command {
 	return cmd
 }
 
-// sameProvisioner refuses outright what would be pending for every claim. A missing class is left to each claim's checks.
+// sameProvisioner refuses outright what would be pending for every claim. A missing class is left to each claim's
+// checks.
 func sameProvisioner(ctx context.Context, env *runner.Env, from, to string) error {
 	var provisioners []string
 	for _, name := range []string{from, to} {
@@ -66,7 +68,8 @@ func sameProvisioner(ctx context.Context, env *runner.Env, from, to string) erro
 	}
 	if provisioners[0] != provisioners[1] {
 		return fmt.Errorf("StorageClass/%s has provisioner %s, but %s has %s; "+
-			"rebind moves no data, so give --to a class of the same provisioner", to, provisioners[1], from, provisioners[0])
+			"rebind moves no data, so give --to a class of the same provisioner",
+			to, provisioners[1], from, provisioners[0])
 	}
 	return nil
 }

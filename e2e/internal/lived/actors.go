@@ -132,7 +132,8 @@ func (s *Site) Reference(apiVersion, kind, name string, controller bool) string 
 
 // HelmMetadata is what Helm adds to the objects of a release, as entries of a YAML flow mapping.
 func (s *Site) HelmMetadata(release string) string {
-	return fmt.Sprintf("annotations: {meta.helm.sh/release-name: %s, meta.helm.sh/release-namespace: %s}", release, s.NS)
+	return fmt.Sprintf("annotations: {meta.helm.sh/release-name: %s, meta.helm.sh/release-namespace: %s}", release,
+		s.NS)
 }
 
 // HelmRecord creates a Secret with the name and labels of a deployed release's record, and returns its name.

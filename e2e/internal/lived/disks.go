@@ -64,7 +64,8 @@ func (d *disks) fill(namespace, claim string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.claims[key(namespace, claim)].wanted = true
-	return os.WriteFile(filepath.Join(d.dir, platform.VolumeName(namespace, claim)), []byte(contents(namespace, claim)), 0o600)
+	return os.WriteFile(filepath.Join(d.dir, platform.VolumeName(namespace, claim)), []byte(contents(namespace, claim)),
+		0o600)
 }
 
 func (d *disks) disown(namespace, claim string) {
@@ -127,9 +128,11 @@ func (d *disks) Provision(
 		return nil, controller.ProvisioningFinished, err
 	}
 	return &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: opts.PVName, Labels: map[string]string{platform.SiteLabel: claim.Namespace}},
+		ObjectMeta: metav1.ObjectMeta{Name: opts.PVName,
+			Labels: map[string]string{platform.SiteLabel: claim.Namespace}},
 		Spec: corev1.PersistentVolumeSpec{
-			AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests, VolumeMode: claim.Spec.VolumeMode,
+			AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests,
+			VolumeMode:                    claim.Spec.VolumeMode,
 			PersistentVolumeReclaimPolicy: *opts.StorageClass.ReclaimPolicy,
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
 				CSI: &corev1.CSIPersistentVolumeSource{Driver: platform.Provisioner, VolumeHandle: opts.PVName},
@@ -153,5 +156,5 @@ func (d *disks) Delete(_ context.Context, volume *corev1.PersistentVolume) error
 	if past != nil && past.wanted && volume.Name == platform.VolumeName(ref.Namespace, ref.Name) {
 		d.harm[ref.Namespace] = append(d.harm[ref.Namespace], "the data of "+ref.Name+" was destroyed")
 	}
-	return os.Remove(filepath.Join(d.dir, volume.Name))
+	return os.RemoveAll(filepath.Join(d.dir, volume.Name))
 }

@@ -12,7 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/cozystack/cozymigrate/e2e/internal/node"
 	"github.com/cozystack/cozymigrate/e2e/internal/platform"
@@ -35,6 +37,8 @@ func Start(t testbed.T, opts testbed.Options) *Cluster {
 	c.Patch(t, "storage.k8s.io/v1", "StorageClass", "kubevirt",
 		`{"metadata":{"annotations":{"storageclass.kubernetes.io/is-default-class":"true"}}}`)
 	c.disks = startDisks(t, c.Cluster)
+	// Otherwise the library under Flux complains that it has no logger.
+	log.SetLogger(klog.New(log.NullLogSink{}))
 	c.fluxClient = sync.OnceValues(func() (client.Client, error) { return client.New(c.Config, client.Options{}) })
 	return c
 }
@@ -57,7 +61,9 @@ func (c *Cluster) NewSite(t testbed.T) *Site {
 	s := &Site{Cluster: c, NS: fmt.Sprint("site", sites.Add(1)), t: t}
 	s.Intercept(nil)
 	s.Proxy = c.Proxy(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		partitioned := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { platform.Partition(s.NS, w, r, next) })
+		partitioned := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			platform.Partition(s.NS, w, r, next)
+		})
 		if intercept := *s.interceptor.Load(); intercept != nil {
 			intercept(w, r, partitioned)
 			return
@@ -79,8 +85,11 @@ func (s *Site) FreeLease() {
 
 // ClaimManifest is a claim of class kubevirt. metadata holds further entries of a YAML flow mapping.
 func (s *Site) ClaimManifest(name, metadata string) string {
-	return fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %s, namespace: %s, %s}, spec: %s}`,
-		name, s.NS, metadata, platform.ClaimSpec)
+	return fmt.Sprintf(`
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: %s, namespace: %s, %s}
+spec: %s`, name, s.NS, metadata, platform.ClaimSpec)
 }
 
 // WithoutClass takes the class out of a manifest, so that its claims get the default.
@@ -114,7 +123,8 @@ func (s *Site) Provision(names []string, create func()) {
 			}
 			if polls++; polls%40 == 0 { // A touch spares the wait for the PV controller's resync after a lost race.
 				for _, value := range []string{`""`, "null"} {
-					s.Patch(s.t, "v1", "PersistentVolumeClaim", s.NS+"/"+name, `{"metadata":{"annotations":{"touch":`+value+`}}}`)
+					s.Patch(s.t, "v1", "PersistentVolumeClaim", s.NS+"/"+name,
+						`{"metadata":{"annotations":{"touch":`+value+`}}}`)
 				}
 			}
 			return fmt.Errorf("it is %s", claim.Status.Phase)
@@ -137,7 +147,8 @@ func (s *Site) StatefulSet(name string, replicas int, create func()) (claims []s
 
 // Claim reads a claim.
 func (s *Site) Claim(name string) (*corev1.PersistentVolumeClaim, error) {
-	return s.Client.CoreV1().PersistentVolumeClaims(s.NS).Get(context.WithoutCancel(s.t.Context()), name, metav1.GetOptions{})
+	return s.Client.CoreV1().PersistentVolumeClaims(s.NS).Get(context.WithoutCancel(s.t.Context()), name,
+		metav1.GetOptions{})
 }
 
 // CheckData returns an error unless a claim is Bound to a volume with the bytes that it was filled with.
@@ -147,7 +158,8 @@ func (s *Site) CheckData(name string) error {
 		return err
 	}
 	if claim.Status.Phase != corev1.ClaimBound || claim.DeletionTimestamp != nil {
-		return fmt.Errorf("claim %s is %s, and terminating: %t", name, claim.Status.Phase, claim.DeletionTimestamp != nil)
+		return fmt.Errorf("claim %s is %s, and terminating: %t", name, claim.Status.Phase,
+			claim.DeletionTimestamp != nil)
 	}
 	return s.CheckVolume(claim.Spec.VolumeName, name)
 }
@@ -168,7 +180,9 @@ func (s *Site) Harm() []string { return s.disks.harmIn(s.NS) }
 // Traces lists the journals and guards that are left.
 func (s *Site) Traces() (traces []string) {
 	s.t.Helper()
-	ctx, by := s.t.Context(), func(selector string) metav1.ListOptions { return metav1.ListOptions{LabelSelector: selector} }
+	ctx, by := s.t.Context(), func(selector string) metav1.ListOptions {
+		return metav1.ListOptions{LabelSelector: selector}
+	}
 	volumes, err := s.Client.CoreV1().PersistentVolumes().List(ctx, by(platform.SiteLabel+"="+s.NS))
 	testbed.Must(s.t, err)
 	for _, volume := range volumes.Items {

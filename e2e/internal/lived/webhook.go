@@ -81,8 +81,10 @@ webhooks:
 	})
 
 	// The second rule is only for this probe, which is invalid and so is never stored.
-	probe := fmt.Sprintf(`{apiVersion: v1, kind: PodTemplate, metadata: {name: probe, namespace: %[1]s, labels: {%[2]s: %[1]s}}}`,
-		s.NS, platform.SiteLabel)
+	probe := fmt.Sprintf(`
+apiVersion: v1
+kind: PodTemplate
+metadata: {name: probe, namespace: %[1]s, labels: {%[2]s: %[1]s}}`, s.NS, platform.SiteLabel)
 	testbed.Eventually(s.t, "the webhook to be called", func() error {
 		if err := platform.TryCreate(s.t, s.Cluster.Cluster, probe); !called.Load() {
 			return errors.Join(errors.New("it was not"), err)

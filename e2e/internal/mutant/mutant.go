@@ -29,7 +29,7 @@ func Build(t testbed.T, mutations ...Mutation) string {
 	root, err := binary.Root()
 	testbed.Must(t, err)
 	folder := filepath.Join(root, "runner/internal/rebind")
-	sources := map[string]string{"mutation.go": "package rebind\n\nimport \"os\"\n\nvar mutation = os.Getenv(\"MUTATION\")\n"}
+	sources := map[string]string{"mutation.go": `package rebind; import "os"; var mutation = os.Getenv("MUTATION")`}
 	for _, m := range mutations {
 		if sources[m.File] == "" {
 			source, err := os.ReadFile(filepath.Join(folder, m.File))
@@ -48,7 +48,8 @@ func Build(t testbed.T, mutations ...Mutation) string {
 	testbed.Must(t, err)
 	overlay, program := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "mutant")
 	testbed.Must(t, os.WriteFile(overlay, mapping, 0o600))
-	build := exec.CommandContext(t.Context(), "go", "build", "-C", root, "-ldflags=-w", "-overlay", overlay, "-o", program, ".")
+	build := exec.CommandContext(t.Context(), "go", "build", "-C", root, "-ldflags=-w", "-overlay", overlay, "-o",
+		program, ".")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building the mutant: %v\n%s", err, out)
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"path"
 	"slices"
 	"strings"
@@ -34,10 +35,8 @@ func Partition(namespace string, w http.ResponseWriter, r *http.Request, next ht
 	query := r.URL.Query()
 	switch group, resource := path.Split(r.URL.Path); {
 	case strings.Contains(group, "/namespaces/kube-system/"):
-		r.URL.Path = strings.Replace(r.URL.Path, "/kube-system/", "/"+namespace+"/", 1)
-		if r.Method == http.MethodPost || r.Method == http.MethodPut {
-			setNamespace(r, namespace)
-		}
+		serveAsKubeSystem(namespace, w, r, next)
+		return
 	case r.Method != http.MethodGet || strings.Contains(group, "/namespaces/"):
 	case resource == "persistentvolumes":
 		query.Set("labelSelector", SiteLabel+"="+namespace)
@@ -50,6 +49,23 @@ func Partition(namespace string, w http.ResponseWriter, r *http.Request, next ht
 	}
 	r.URL.RawQuery = query.Encode()
 	next.ServeHTTP(w, r)
+}
+
+// serveAsKubeSystem changes the reply back too, since a tenant's replies are checked against their requests.
+func serveAsKubeSystem(namespace string, w http.ResponseWriter, r *http.Request, next http.Handler) {
+	r.URL.Path = strings.Replace(r.URL.Path, "/kube-system/", "/"+namespace+"/", 1)
+	if r.Method == http.MethodPost || r.Method == http.MethodPut {
+		setNamespace(r, namespace)
+	}
+	r.Header.Set("Accept", "application/json")
+	r.Header.Del("Accept-Encoding")
+	reply := httptest.NewRecorder()
+	next.ServeHTTP(reply, r)
+
+	w.Header().Set("Content-Type", reply.Header().Get("Content-Type"))
+	w.WriteHeader(reply.Code)
+	body := strings.ReplaceAll(reply.Body.String(), `"namespace":"`+namespace+`"`, `"namespace":"kube-system"`)
+	_, _ = io.WriteString(w, body) // The client may be gone.
 }
 
 // setNamespace leaves alone a body that it cannot read, for the server to refuse.

@@ -45,7 +45,8 @@ func Claim(t testbed.T, c *testbed.Cluster, namespace, name string, tweaks ...Tw
 	claim := &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: namespace},
 		Spec: corev1.PersistentVolumeClaimSpec{
-			StorageClassName: new("kubevirt"), AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size},
+			StorageClassName: new("kubevirt"), AccessModes: modes,
+			Resources: corev1.VolumeResourceRequirements{Requests: size},
 		},
 	}
 	volume := &corev1.PersistentVolume{
@@ -57,7 +58,8 @@ func Claim(t testbed.T, c *testbed.Cluster, namespace, name string, tweaks ...Tw
 			StorageClassName: "kubevirt", AccessModes: modes, Capacity: size,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-				Driver: Provisioner, VolumeHandle: VolumeName(namespace, name), VolumeAttributes: map[string]string{"bus": "scsi"},
+				Driver: Provisioner, VolumeHandle: VolumeName(namespace,
+					name), VolumeAttributes: map[string]string{"bus": "scsi"},
 			}},
 		},
 	}
@@ -67,7 +69,8 @@ func Claim(t testbed.T, c *testbed.Cluster, namespace, name string, tweaks ...Tw
 	claims := c.Client.CoreV1().PersistentVolumeClaims(namespace)
 	claim, err := claims.Create(t.Context(), claim, metav1.CreateOptions{})
 	testbed.Must(t, err)
-	volume.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: namespace, Name: name, UID: claim.UID}
+	volume.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim",
+		Namespace: namespace, Name: name, UID: claim.UID}
 	_, err = c.Client.CoreV1().PersistentVolumes().Create(t.Context(), volume, metav1.CreateOptions{})
 	testbed.Must(t, err)
 
@@ -82,9 +85,11 @@ func Claim(t testbed.T, c *testbed.Cluster, namespace, name string, tweaks ...Tw
 		}
 		// A touch spares the wait for the PV controller's resync when it has lost a write race.
 		if polls++; touched {
-			c.Patch(t, "v1", "PersistentVolumeClaim", namespace+"/"+name, `{"metadata":{"annotations":{"testbed/touch":null}}}`)
+			c.Patch(t, "v1", "PersistentVolumeClaim", namespace+"/"+name,
+				`{"metadata":{"annotations":{"testbed/touch":null}}}`)
 		} else if polls%10 == 0 {
-			c.Patch(t, "v1", "PersistentVolumeClaim", namespace+"/"+name, `{"metadata":{"annotations":{"testbed/touch":""}}}`)
+			c.Patch(t, "v1", "PersistentVolumeClaim", namespace+"/"+name,
+				`{"metadata":{"annotations":{"testbed/touch":""}}}`)
 		}
 		return fmt.Errorf("it is %s", claim.Status.Phase)
 	})
@@ -98,5 +103,6 @@ func InfraClaim(t testbed.T, management *testbed.Cluster, namespace, volumeHandl
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: %s, namespace: %s}
-spec: {storageClassName: %s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`, volumeHandle, namespace, class)
+spec: {storageClassName: %s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`,
+		volumeHandle, namespace, class)
 }

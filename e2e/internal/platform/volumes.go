@@ -27,7 +27,8 @@ func Watch[Object runtime.Object, List metav1.ListInterface](t testbed.T, client
 	t.Helper()
 	now, err := client.List(t.Context(), metav1.ListOptions{Limit: 1})
 	testbed.Must(t, err)
-	watcher, err := watchtools.NewRetryWatcherWithContext(t.Context(), now.GetResourceVersion(), &cache.ListWatch{WatchFuncWithContext: client.Watch})
+	watcher, err := watchtools.NewRetryWatcherWithContext(t.Context(), now.GetResourceVersion(),
+		&cache.ListWatch{WatchFuncWithContext: client.Watch})
 	testbed.Must(t, err)
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -71,7 +72,8 @@ func GuardVolumes(t testbed.T, c *testbed.Cluster, namespace string, breaches *B
 		case !strings.HasPrefix(volume.Name, VolumeName(namespace, "")):
 		case ref == nil || ref.UID == "" || volume.Name != VolumeName(ref.Namespace, ref.Name):
 			breaches.Addf("%s was open to another claim", volume.Name)
-		case volume.Status.Phase == corev1.VolumeReleased && volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
+		case volume.Status.Phase == corev1.VolumeReleased &&
+			volume.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
 			breaches.Addf("%s was Released with policy Delete", volume.Name)
 		}
 	})
@@ -84,15 +86,19 @@ func CheckClaim(t testbed.T, c *testbed.Cluster, namespace, name, class string) 
 	if err != nil {
 		return err
 	}
-	volume, err := c.Client.CoreV1().PersistentVolumes().Get(t.Context(), VolumeName(namespace, name), metav1.GetOptions{})
+	volume, err := c.Client.CoreV1().PersistentVolumes().Get(t.Context(), VolumeName(namespace, name),
+		metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
 	const shape = "claim %s of class %s on %s, terminating %t; volume %s of class %s for %s, policy %s; traces %t"
-	got := fmt.Sprintf(shape, claim.Status.Phase, *claim.Spec.StorageClassName, claim.Spec.VolumeName, claim.DeletionTimestamp != nil,
-		volume.Status.Phase, volume.Spec.StorageClassName, volume.Spec.ClaimRef.UID, volume.Spec.PersistentVolumeReclaimPolicy,
+	got := fmt.Sprintf(shape, claim.Status.Phase, *claim.Spec.StorageClassName, claim.Spec.VolumeName,
+		claim.DeletionTimestamp != nil,
+		volume.Status.Phase, volume.Spec.StorageClassName, volume.Spec.ClaimRef.UID,
+		volume.Spec.PersistentVolumeReclaimPolicy,
 		strings.Contains(fmt.Sprint(claim.Annotations, volume.Annotations), "/rebind"))
-	if want := fmt.Sprintf(shape, "Bound", class, volume.Name, false, "Bound", class, claim.UID, "Delete", false); got != want {
+	if want := fmt.Sprintf(shape, "Bound", class, volume.Name, false, "Bound", class, claim.UID, "Delete",
+		false); got != want {
 		return fmt.Errorf("%s:\n got %s\nwant %s", name, got, want)
 	}
 	return nil
@@ -101,18 +107,21 @@ func CheckClaim(t testbed.T, c *testbed.Cluster, namespace, name, class string) 
 // RemoveClaims deletes a namespace's workloads, claims, volumes and guards, so that a later run does not find them.
 func RemoveClaims(t testbed.T, c *testbed.Cluster, namespace string) {
 	t.Helper()
-	ctx, all, now := context.WithoutCancel(t.Context()), metav1.ListOptions{}, metav1.DeleteOptions{GracePeriodSeconds: new(int64)}
+	ctx := context.WithoutCancel(t.Context())
+	all, now := metav1.ListOptions{}, metav1.DeleteOptions{GracePeriodSeconds: new(int64)}
 	testbed.Must(t, c.Client.AppsV1().Deployments(namespace).DeleteCollection(ctx, now, all))
 	testbed.Must(t, c.Client.AppsV1().StatefulSets(namespace).DeleteCollection(ctx, now, all))
 	testbed.Must(t, c.Client.AppsV1().ReplicaSets(namespace).DeleteCollection(ctx, now, all))
 	testbed.Must(t, c.Client.CoreV1().Pods(namespace).DeleteCollection(ctx, now, all))
-	admission, guards := c.Client.AdmissionregistrationV1(), metav1.ListOptions{LabelSelector: GuardLabel + "=" + namespace}
+	admission, guards := c.Client.AdmissionregistrationV1(), metav1.ListOptions{LabelSelector: GuardLabel + "=" +
+		namespace}
 	testbed.Must(t, admission.ValidatingAdmissionPolicyBindings().DeleteCollection(ctx, now, guards))
 	testbed.Must(t, admission.ValidatingAdmissionPolicies().DeleteCollection(ctx, now, guards))
 	etcd := c.Etcd(t)
 	defer etcd.Close()
 	// Straight from the store, since no driver is there to delete a volume.
-	for _, prefix := range []string{"persistentvolumes/" + VolumeName(namespace, ""), "persistentvolumeclaims/" + namespace + "/"} {
+	for _, prefix := range []string{"persistentvolumes/" + VolumeName(namespace, ""),
+		"persistentvolumeclaims/" + namespace + "/"} {
 		_, err := etcd.Delete(ctx, "/registry/"+prefix, clientv3.WithPrefix())
 		testbed.Must(t, err)
 	}

@@ -84,7 +84,8 @@ func Create(t testbed.T, c *testbed.Cluster, manifest string) {
 func TryCreate(t testbed.T, c *testbed.Cluster, manifest string) error {
 	object := Parse(t, manifest)
 	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-	_, err := c.Dynamic.Resource(resource).Namespace(object.GetNamespace()).Create(t.Context(), object, metav1.CreateOptions{})
+	_, err := c.Dynamic.Resource(resource).Namespace(object.GetNamespace()).Create(t.Context(), object,
+		metav1.CreateOptions{})
 	return err
 }
 
@@ -92,7 +93,8 @@ func TryCreate(t testbed.T, c *testbed.Cluster, manifest string) error {
 func AwaitReady(t testbed.T, c *testbed.Cluster, namespace, app string, replicas int) {
 	t.Helper()
 	testbed.Eventually(t, app+" to be ready", func() error {
-		pods, err := c.Client.CoreV1().Pods(namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app=" + app})
+		pods, err := c.Client.CoreV1().Pods(namespace).List(t.Context(),
+			metav1.ListOptions{LabelSelector: "app=" + app})
 		if err != nil {
 			return err
 		}

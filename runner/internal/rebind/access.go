@@ -41,7 +41,8 @@ func (a *access) ask(ctx context.Context, p permission) error {
 		question.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
 			Namespace: p.namespace, Group: p.group, Resource: resource, Subresource: subresource, Verb: p.verb,
 		}
-		review, err := a.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
+		reviews := a.client.AuthorizationV1().SelfSubjectAccessReviews()
+		review, err := reviews.Create(ctx, question, metav1.CreateOptions{})
 		if err != nil {
 			return refused(ctx, "a permission check", err)
 		}

@@ -173,7 +173,8 @@ func (s *survey) leaveSet(set *appsv1.StatefulSet, stale []string) runner.Change
 		warning += "--in-use=restart corrects them once its claims have moved"
 	}
 	return runner.Change{
-		Subject: subjectOf(kindStatefulSet, set), Independent: true, Action: "left as it is", Warnings: []string{warning},
+		Subject: subjectOf(kindStatefulSet, set), Independent: true,
+		Action: "left as it is", Warnings: []string{warning},
 	}
 }
 
@@ -205,7 +206,9 @@ func sharingWorkloads(moves []*candidate) (groups [][]*candidate) {
 	for _, m := range moves {
 		var merged []*candidate
 		groups = slices.DeleteFunc(groups, func(group []*candidate) bool {
-			shares := slices.ContainsFunc(workloadsOf(group), func(w scalable) bool { return slices.Contains(m.scaled, w) })
+			shares := slices.ContainsFunc(workloadsOf(group), func(w scalable) bool {
+				return slices.Contains(m.scaled, w)
+			})
 			if shares {
 				merged = append(merged, group...)
 			}

@@ -132,7 +132,8 @@ func (s *survey) checkPod(m *candidate, pod *corev1.Pod) error {
 		return err
 	default:
 		return pending(codeInUse, byHand,
-			"in use by Pod/%s of %s %s, which cannot be restarted safely for this claim", pod.Name, owner.Kind, owner.Name)
+			"in use by Pod/%s of %s %s, which cannot be restarted safely for this claim",
+			pod.Name, owner.Kind, owner.Name)
 	}
 }
 
@@ -152,7 +153,8 @@ func (s *survey) scalableOf(owner *metav1.OwnerReference) (scalable, error) {
 	}
 	if controller != nil {
 		return w, pending(codeCannotRestart, "stop the workload through that object, then run again",
-			"%s %s belongs to %s %s, whose operator would undo a restart", w.kind, w.name, controller.Kind, controller.Name)
+			"%s %s belongs to %s %s, whose operator would undo a restart",
+			w.kind, w.name, controller.Kind, controller.Name)
 	}
 	// An ordinary autoscaler leaves a workload at zero alone. One that scales from zero, as KEDA's do, would not.
 	for _, autoscaler := range s.autoscalers {
@@ -191,7 +193,8 @@ func (s *survey) chargeQuota(m *candidate) error {
 			used = used.DeepCopy()
 			if used.Add(amount); !counted || used.Cmp(hard) > 0 {
 				return pending(codeQuota, "raise the quota, then run again",
-					"ResourceQuota %s has no room for the new claim: %s would be %s of %s", quota.Name, name, &used, &hard)
+					"ResourceQuota %s has no room for the new claim: %s would be %s of %s",
+					quota.Name, name, &used, &hard)
 			}
 			charges = append(charges, func() { quota.Status.Used[name] = used })
 		}

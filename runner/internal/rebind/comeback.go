@@ -147,7 +147,8 @@ func (c *cluster) checkPodStarts(ctx context.Context, workload string, pod *core
 		if cause == "" {
 			cause = "gets " + kube.Unquoted(err, true)
 		}
-		return nil, pending(codeCannotRestart, remedy, "%s would not come back: a dry run of its pod %s", workload, cause)
+		return nil, pending(codeCannotRestart, remedy,
+			"%s would not come back: a dry run of its pod %s", workload, cause)
 	default:
 		return nil, refused(ctx, "a pod of "+workload, err)
 	}
@@ -173,7 +174,8 @@ func (c *cluster) checkPodQuota(ctx context.Context, workload, namespace, refusa
 			used, hard := quota.Status.Used[name], quota.Spec.Hard[name]
 			if used.Cmp(hard) > 0 && strings.Contains(refusal, string(name)+"=") {
 				return pending(codeQuota, "raise the quota, then run again",
-					"%s would not come back: ResourceQuota %s has %s at %s of %s", workload, quota.Name, name, &used, &hard)
+					"%s would not come back: ResourceQuota %s has %s at %s of %s",
+					workload, quota.Name, name, &used, &hard)
 			}
 		}
 	}
@@ -183,7 +185,8 @@ func (c *cluster) checkPodQuota(ctx context.Context, workload, namespace, refusa
 // requirements are the ConfigMaps and Secrets without which a pod does not start.
 func requirements(namespace string, spec *corev1.PodSpec) (all []address) {
 	need := func(resource, name string, optional *bool) {
-		if at := coreAddress(resource, namespace, name); name != "" && !ptr.Deref(optional, false) && !slices.Contains(all, at) {
+		at := coreAddress(resource, namespace, name)
+		if name != "" && !ptr.Deref(optional, false) && !slices.Contains(all, at) {
 			all = append(all, at)
 		}
 	}

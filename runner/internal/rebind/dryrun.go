@@ -48,7 +48,8 @@ func (c *cluster) dryRunMove(ctx context.Context, m *candidate) error {
 		return refused(ctx, "deleting the old claim", err)
 	}
 	mark := metadataPatch{Annotations: map[string]*string{markAnnotation: new(string(m.claim.UID))}}
-	marked, err := claims.Patch(ctx, m.claim.Name, types.MergePatchType, mark.bytes(), metav1.PatchOptions{DryRun: dryRun})
+	marked, err := claims.Patch(ctx, m.claim.Name, types.MergePatchType, mark.bytes(),
+		metav1.PatchOptions{DryRun: dryRun})
 	if err != nil {
 		return refused(ctx, "annotating the claim", err)
 	}

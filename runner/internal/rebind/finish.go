@@ -146,7 +146,9 @@ func outOfTime(ctx context.Context, err error) bool {
 // instead of landing on a volume whose policy is Delete again.
 func (f *finishing) undo(ctx context.Context) error {
 	version := f.claim.ResourceVersion
-	fence := metadataPatch{ResourceVersion: version, Annotations: map[string]*string{markAnnotation: new("undo " + version)}}
+	fence := metadataPatch{
+		ResourceVersion: version, Annotations: map[string]*string{markAnnotation: new("undo " + version)},
+	}
 	err := f.patchClaim(ctx, f.claim, fence)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		f.wary = true

@@ -183,8 +183,8 @@ func (g *guards) write(ctx context.Context, guard *guard, namespace string, name
 		WithAPIGroups("").WithAPIVersions("v1").WithResources("persistentvolumeclaims").
 		WithResourceNames(sets.List(names)...)
 	// The released build's claims have the mark too, so it can finish this build's journals.
-	validation := admissionapply.Validation().
-		WithExpression(fmt.Sprintf("has(object.metadata.annotations) && %q in object.metadata.annotations", markAnnotation)).
+	marked := fmt.Sprintf("has(object.metadata.annotations) && %q in object.metadata.annotations", markAnnotation)
+	validation := admissionapply.Validation().WithExpression(marked).
 		WithMessage(refusalFor(namespace, names)).
 		WithReason(metav1.StatusReasonForbidden) // After an "Invalid", a forced apply deletes things.
 	policy := admissionapply.ValidatingAdmissionPolicy(name).WithLabels(labels).WithSpec(
@@ -192,7 +192,8 @@ func (g *guards) write(ctx context.Context, guard *guard, namespace string, name
 			admissionapply.MatchResources().WithResourceRules(rule).WithNamespaceSelector(
 				metaapply.LabelSelector().WithMatchLabels(map[string]string{corev1.LabelMetadataName: namespace}))))
 	binding := admissionapply.ValidatingAdmissionPolicyBinding(name).WithLabels(labels).WithSpec(
-		admissionapply.ValidatingAdmissionPolicyBindingSpec().WithPolicyName(name).WithValidationActions(admissionv1.Deny))
+		admissionapply.ValidatingAdmissionPolicyBindingSpec().WithPolicyName(name).
+			WithValidationActions(admissionv1.Deny))
 
 	admission, opts := g.client.AdmissionregistrationV1(), metav1.ApplyOptions{FieldManager: fieldManager, Force: true}
 	_, err := admission.ValidatingAdmissionPolicies().Apply(ctx, policy, opts)
@@ -269,14 +270,12 @@ func (g *guards) tidy(ctx context.Context) error {
 
 func (g *guards) remove(ctx context.Context, guard *guard, namespace string) error {
 	admission, name := g.client.AdmissionregistrationV1(), guardName(namespace)
-	if err := admission.ValidatingAdmissionPolicyBindings().Delete(ctx, name, metav1.DeleteOptions{}); ignoreGone(err) != nil {
-		return err
+	err := ignoreGone(admission.ValidatingAdmissionPolicyBindings().Delete(ctx, name, metav1.DeleteOptions{}))
+	if err == nil {
+		err = ignoreGone(admission.ValidatingAdmissionPolicies().Delete(ctx, name, metav1.DeleteOptions{}))
 	}
-	if err := admission.ValidatingAdmissionPolicies().Delete(ctx, name, metav1.DeleteOptions{}); ignoreGone(err) != nil {
-		return err
-	}
-	guard.exists = false
-	return nil
+	guard.exists = err != nil
+	return err
 }
 
 // protect guards a candidate's name. Where the cluster cannot do that, only a claim that nothing is known to create

@@ -50,12 +50,13 @@ type journal struct {
 
 func newJournal(m *candidate, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) *journal {
 	j := &journal{
-		Format: journalFormat, VolumeUID: volume.UID, ReclaimPolicy: volume.Spec.PersistentVolumeReclaimPolicy, To: m.to,
+		Format: journalFormat, To: m.to,
+		VolumeUID: volume.UID, ReclaimPolicy: volume.Spec.PersistentVolumeReclaimPolicy,
 		Claim:  &corev1.PersistentVolumeClaim{ObjectMeta: claim.ObjectMeta, Spec: claim.Spec},
 		origin: origin{NamespaceUID: m.namespaceUID},
 	}
 	if m.declared != "" {
-		j.OriginalPolicy, j.ReclaimPolicy = j.ReclaimPolicy, corev1.PersistentVolumeReclaimRetain
+		j.OriginalPolicy, j.ReclaimPolicy = j.ReclaimPolicy, retain
 	}
 	return j
 }
@@ -87,14 +88,16 @@ func readJournal(volume *corev1.PersistentVolume) (*journal, error) {
 		fault = "was written for another volume"
 	case ref != nil && (ref.Namespace != j.Claim.Namespace || ref.Name != j.Claim.Name):
 		return nil, pending(runner.CodeStillDown, recoverByHand,
-			"its rebind journal names claim %s/%s, which the volume is not reserved for", j.Claim.Namespace, j.Claim.Name)
+			"its rebind journal names claim %s/%s, which the volume is not reserved for",
+			j.Claim.Namespace, j.Claim.Name)
 	default:
 		return j, nil
 	}
 	return nil, pending(badJournalCode(volume), recoverByHand, "its rebind journal %s", fault)
 }
 
-const recoverByHand = "recover it by hand as docs/rebinding.md describes, and remove the annotation " + journalAnnotation
+const recoverByHand = "recover it by hand as docs/rebinding.md describes, and remove the annotation " +
+	journalAnnotation
 
 // badJournalCode is urgent unless the volume has a claim.
 func badJournalCode(volume *corev1.PersistentVolume) runner.Code {
@@ -106,7 +109,7 @@ func badJournalCode(volume *corev1.PersistentVolume) runner.Code {
 
 func (j *journal) complete() bool {
 	policies := []corev1.PersistentVolumeReclaimPolicy{
-		corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRecycle,
+		retain, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRecycle,
 	}
 	return j.Format == journalFormat && j.To != "" &&
 		j.Claim != nil && j.Claim.UID != "" && j.Claim.Namespace != "" && j.Claim.Name != "" &&

@@ -17,12 +17,14 @@ func TestAVolumeJournalOfFormatOneOpensWhole(t *testing.T) {
 	stored, err := os.ReadFile("testdata/volume-journal-1.json")
 	require.NoError(t, err)
 	j, err := readJournal(&corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: "pv", UID: "volume-uid", Annotations: map[string]string{"cozymigrate.cozystack.io/rebind-journal": string(stored)}},
-		Spec:       corev1.PersistentVolumeSpec{ClaimRef: &corev1.ObjectReference{Namespace: "default", Name: "data"}},
+		ObjectMeta: metav1.ObjectMeta{Name: "pv", UID: "volume-uid",
+			Annotations: map[string]string{"cozymigrate.cozystack.io/rebind-journal": string(stored)}},
+		Spec: corev1.PersistentVolumeSpec{ClaimRef: &corev1.ObjectReference{Namespace: "default", Name: "data"}},
 	})
 	require.NoError(t, err)
 	assert.JSONEq(t, string(stored), string(encode(j)))
-	assert.Equal(t, map[string]string{"cozymigrate.cozystack.io/rebinding": "claim-uid"}, successorOf(j.Claim, j.To).Annotations)
+	assert.Equal(t, map[string]string{"cozymigrate.cozystack.io/rebinding": "claim-uid"},
+		successorOf(j.Claim, j.To).Annotations)
 }
 
 func TestWorkloadJournalsOfFormatOneOpenWhole(t *testing.T) {
@@ -32,7 +34,8 @@ func TestWorkloadJournalsOfFormatOneOpenWhole(t *testing.T) {
 	require.NoError(t, json.Unmarshal(file, &journals))
 	require.Len(t, journals, 2)
 	for _, stored := range journals {
-		j, err := readWorkloadJournal(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "cozymigrate-uid"}, Data: map[string][]byte{"journal.json": stored}})
+		j, err := readWorkloadJournal(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "cozymigrate-uid"},
+			Data: map[string][]byte{"journal.json": stored}})
 		require.NoError(t, err)
 		assert.JSONEq(t, string(stored), string(encode(j)))
 	}

@@ -95,7 +95,8 @@ func (mv mover) readAgain(
 	}
 	if claim == nil || claim.UID != m.claim.UID || OptedOut(claim) ||
 		m.declared == "" && provenanceOf(claim, claimClassPaths).declared != "" {
-		return nil, nil, pending(runner.CodeChanging, "run again", "claim %s changed after it was planned", m.claim.Name)
+		return nil, nil, pending(runner.CodeChanging, "run again", "claim %s changed after it was planned",
+			m.claim.Name)
 	}
 	volume, err := mv.getVolume(ctx, claim.Spec.VolumeName)
 	if err != nil {

@@ -72,12 +72,15 @@ func decodeReply[T any](result rest.Result) (*T, error) {
 
 // get returns nil if the object does not exist.
 func (o *objects) get(ctx context.Context, at address) (*metav1.PartialObjectMetadata, error) {
-	return kube.Get(ctx, func(ctx context.Context, _ string, _ metav1.GetOptions) (*metav1.PartialObjectMetadata, error) {
+	get := func(ctx context.Context, _ string, _ metav1.GetOptions) (*metav1.PartialObjectMetadata, error) {
 		return decodeReply[metav1.PartialObjectMetadata](o.request(http.MethodGet, at).Do(ctx))
-	}, at.Name)
+	}
+	return kube.Get(ctx, get, at.Name)
 }
 
-func (o *objects) lister(at address) func(context.Context, metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+type metadataLister = func(context.Context, metav1.ListOptions) (*metav1.PartialObjectMetadataList, error)
+
+func (o *objects) lister(at address) metadataLister {
 	return func(ctx context.Context, opts metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
 		request := o.request(http.MethodGet, at).Param("limit", strconv.FormatInt(opts.Limit, 10))
 		if opts.Continue != "" {
@@ -105,7 +108,8 @@ func (o *objects) setOwners(
 	if err != nil {
 		return err
 	}
-	if !slices.EqualFunc(reply.OwnerReferences, owners, func(a, b metav1.OwnerReference) bool { return a.UID == b.UID }) {
+	if !slices.EqualFunc(reply.OwnerReferences, owners,
+		func(a, b metav1.OwnerReference) bool { return a.UID == b.UID }) {
 		return errors.New("admission rewrites its ownerReferences")
 	}
 	return nil

@@ -49,7 +49,7 @@ func (c *cluster) persist(ctx context.Context, r rescue) error {
 
 	c.log.Warn("stuck; no new move starts here until it is back", "object", r.subject, "cause", err)
 	c.brake.press(r.subject)
-	ctx, cancel := r.retryContext(ctx)
+	ctx, cancel := c.retryContext(ctx, r)
 	defer cancel()
 	for pause := 250 * time.Millisecond; kube.Sleep(ctx, pause) == nil; pause = min(2*pause, 3*time.Second) {
 		late, cancel := kube.Outlast(ctx, retryGrace)
@@ -70,14 +70,17 @@ func (c *cluster) persist(ctx context.Context, r rescue) error {
 
 var errRecoveryTime = errors.New("the time for recovery was up")
 
-func (r rescue) retryContext(ctx context.Context) (context.Context, context.CancelFunc) {
+func (c *cluster) retryContext(ctx context.Context, r rescue) (context.Context, context.CancelFunc) {
 	if r.limit > 0 {
 		return context.WithTimeoutCause(ctx, min(r.limit, inheritedPatience), errRecoveryTime)
 	}
-	if _, bounded := ctx.Deadline(); !bounded {
-		return context.WithTimeout(ctx, ownPatience)
+	if _, bounded := ctx.Deadline(); bounded {
+		return context.WithCancel(ctx)
 	}
-	return context.WithCancel(ctx)
+	if givenUp, _ := c.brake.check(); givenUp { // The run has used up its patience already.
+		return context.WithTimeout(ctx, inheritedPatience)
+	}
+	return context.WithTimeout(ctx, ownPatience)
 }
 
 func (r rescue) urgent(err error) error {

@@ -106,7 +106,8 @@ func (p *planner) inspect(ctx context.Context) (*survey, []*candidate, error) {
 func (s *survey) consider(ctx context.Context, claim *corev1.PersistentVolumeClaim) *candidate {
 	namespace := s.namespaceOf(claim)
 	m := &candidate{
-		claim: claim, volume: s.volumes[claim.Spec.VolumeName], namespaceUID: namespace.UID, pods: s.pods[nameOf(claim)],
+		claim: claim, volume: s.volumes[claim.Spec.VolumeName], namespaceUID: namespace.UID,
+		pods: s.pods[nameOf(claim)],
 	}
 	m.findSet(s.sets)
 	s.findSources(m)
@@ -129,8 +130,7 @@ func (s *survey) consider(ctx context.Context, claim *corev1.PersistentVolumeCla
 func (s *survey) findSources(m *candidate) {
 	if m.set != nil {
 		m.creator = s.provenance[m.set.UID].creator
-		// A source whose template names another class, or none, would not put the old one back. An operator might.
-		if slices.Contains(templatesOfClass(m.set, s.From), m.template) || metav1.GetControllerOf(m.set) != nil {
+		if s.mayDeclareOldClass(m) {
 			m.declared = s.declaredOf(m.set)
 		}
 	}
@@ -141,6 +141,17 @@ func (s *survey) findSources(m *candidate) {
 	if own.declared != "" {
 		m.declared = "claim " + m.claim.Name + " " + own.declared
 	}
+}
+
+// mayDeclareOldClass is false where the source of a claim's StatefulSet gives the template another class, or none.
+// The template itself is no proof of that under an operator, or once an interrupted roll has changed it.
+func (s *survey) mayDeclareOldClass(m *candidate) bool {
+	rolled := slices.ContainsFunc(s.awaitingSource, func(claim metav1.ObjectMeta) bool {
+		template, _ := templateOf(m.set, &claim)
+		return template != nil
+	})
+	return rolled || metav1.GetControllerOf(m.set) != nil ||
+		slices.Contains(templatesOfClass(m.set, s.From), m.template)
 }
 
 // declaredOf says what declares a StatefulSet's templates, if anything does.

@@ -41,7 +41,9 @@ func uses(pod *corev1.Pod, wanted func(types.NamespacedName) bool) bool {
 // only be behind.
 func (c *cluster) podsUsing(ctx context.Context, claims ...*corev1.PersistentVolumeClaim) ([]*corev1.Pod, error) {
 	wanted := func(name types.NamespacedName) bool {
-		return slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return claim.Name == name.Name })
+		return slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool {
+			return claim.Name == name.Name
+		})
 	}
 	list := c.client.CoreV1().Pods(claims[0].Namespace).List
 	return collect(ctx, list, "", func(pod *corev1.Pod) bool { return uses(pod, wanted) })
@@ -96,7 +98,8 @@ func (c *cluster) dislodge(ctx context.Context, claim *corev1.PersistentVolumeCl
 	for _, pod := range pods {
 		owner := metav1.GetControllerOf(pod)
 		replaced := is(owner, kindReplicaSet) || is(owner, kindStatefulSet) && c.guards.enforces(claim)
-		if c.Restart && pod.DeletionTimestamp == nil && (disposable(pod) || replaced && pod.Status.Phase == corev1.PodRunning) {
+		expendable := disposable(pod) || replaced && pod.Status.Phase == corev1.PodRunning
+		if c.Restart && pod.DeletionTimestamp == nil && expendable {
 			_ = c.evict(ctx, pod) // If that is refused, the pod is named as the holder.
 		}
 	}

@@ -39,7 +39,8 @@ func (c *cluster) findLeftovers(ctx context.Context) (left leftovers, err error)
 	if left.volumes, err = collect(ctx, core.PersistentVolumes().List, "", journalled); err != nil {
 		return left, fmt.Errorf("listing PersistentVolumes: %w", err)
 	}
-	if left.workloads, err = collect[*corev1.Secret](ctx, core.Secrets(workloadNamespace).List, workloadLabel, nil); err != nil {
+	secrets := core.Secrets(workloadNamespace)
+	if left.workloads, err = collect[*corev1.Secret](ctx, secrets.List, workloadLabel, nil); err != nil {
 		return left, fmt.Errorf("listing workload journals: %w", err)
 	}
 	if left.guarded, err = c.guards.list(ctx); err != nil {
@@ -57,6 +58,9 @@ func (c *cluster) planRecovery(ctx context.Context, next runner.Change) ([]runne
 	}
 	r := &recovery{cluster: c, needs: map[runner.Subject][]string{}}
 	claims, workloads := r.planClaims(left.volumes), r.planWorkloads(ctx, left.workloads)
+	if _, err := c.brake.check(); err != nil {
+		left.guarded = nil // A journal that cannot be read may need any of them.
+	}
 	c.guards.inherit(left.guarded, r.needs)
 
 	// The zero change ends one stretch of independent changes, so the next waits for it.
@@ -109,7 +113,6 @@ func (r *recovery) planWorkloads(ctx context.Context, secrets []*corev1.Secret) 
 		// This only words the change. Applying it looks again, and meets any error again.
 		if how, _ := restarts.removal(ctx, j); how != "" {
 			change.Action = "end its journal without restoring it, since " + how
-			change.Warnings = []string{"pods that it left running have no controller; delete them if there are any"}
 		}
 		if !j.Restored {
 			r.needs[change.Subject] = slices.Collect(maps.Keys(j.Volumes))

@@ -91,9 +91,10 @@ func refersTo(uid types.UID) func(metav1.OwnerReference) bool {
 
 // release takes the dependents from their owner, so that they outlive it.
 func (o *objects) release(ctx context.Context, dependents []dependent, opts metav1.PatchOptions) error {
-	return o.editOwners(ctx, dependents, opts, func(d dependent, owners []metav1.OwnerReference) []metav1.OwnerReference {
+	take := func(d dependent, owners []metav1.OwnerReference) []metav1.OwnerReference {
 		return slices.DeleteFunc(owners, refersTo(d.Owner.UID))
-	})
+	}
+	return o.editOwners(ctx, dependents, opts, take)
 }
 
 // adopt gives the dependents to their owner's successor, or back to the owner.
@@ -170,7 +171,8 @@ func (o *objects) checkOwners(ctx context.Context, object metav1.Object) error {
 	}
 	if len(live) == 0 && len(object.GetOwnerReferences()) > 0 {
 		owner := object.GetOwnerReferences()[0]
-		return pending(codeRelations, "let the garbage collector delete it, or remove its ownerReferences and run again",
+		return pending(codeRelations,
+			"let the garbage collector delete it, or remove its ownerReferences and run again",
 			"%s %s, the owner of %s, is gone or being deleted", owner.Kind, owner.Name, object.GetName())
 	}
 	return nil
@@ -181,7 +183,8 @@ func relatives(kind string, object metav1.Object) []runner.Subject {
 	subjects := []runner.Subject{subjectOf(kind, object)}
 	for _, owner := range object.GetOwnerReferences() {
 		if owner.Kind == kindClaim || owner.Kind == kindStatefulSet {
-			subjects = append(subjects, runner.Subject{Kind: owner.Kind, Namespace: object.GetNamespace(), Name: owner.Name})
+			subjects = append(subjects, runner.Subject{Kind: owner.Kind, Namespace: object.GetNamespace(),
+				Name: owner.Name})
 		}
 	}
 	return subjects

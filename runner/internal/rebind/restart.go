@@ -18,8 +18,8 @@ import (
 // readyWait is how long a workload may take to be Ready again before it counts as stuck.
 const readyWait = time.Minute
 
-// restarter stops workloads around the moves of their claims. This file has what all kinds share, scale.go what is
-// particular to Deployments and ReplicaSets, and roll.go and restoreset.go what is to StatefulSets.
+// restarter stops workloads around the moves of their claims. This file has what all kinds share. Deployments and
+// ReplicaSets are in scale.go, and StatefulSets in roll.go and restoreset.go.
 type restarter struct{ *cluster }
 
 func (r restarter) prepareAll(ctx context.Context, moves []*candidate) error {
@@ -76,7 +76,10 @@ func (r restarter) start(ctx context.Context, j *workloadJournal) error {
 	case err != nil:
 	case how != "":
 		r.log.Warn("not restoring a workload", "object", j.subject(), "because", how)
-		j.Ready = new(int32)
+		j.removed = true
+		if how != namespaceDeleted {
+			err = r.deleteOrphans(ctx, j.StatefulSet)
+		}
 	case j.StatefulSet != nil:
 		err = r.restoreSet(ctx, j)
 	default:
@@ -87,6 +90,9 @@ func (r restarter) start(ctx context.Context, j *workloadJournal) error {
 	}
 	if err != nil {
 		return r.notRestored(j, err)
+	}
+	if j.removed {
+		return nil
 	}
 	r.markRestored(ctx, j)
 	if j.lossAccepted { // Its pods may need empty claims now.
@@ -99,9 +105,12 @@ func (r restarter) notRestored(j *workloadJournal, err error) error {
 	if codeOf(err) != "" {
 		return err
 	}
-	remedy := fmt.Sprintf("remove the cause and run again; Secret/%s/%s holds the way back", workloadNamespace, j.secretName())
+	remedy := fmt.Sprintf("remove the cause and run again; Secret/%s/%s holds the way back",
+		workloadNamespace, j.secretName())
 	return down(remedy, "%s %s is not restored yet: %v", j.Kind, j.Name, withoutSecrets(err))
 }
+
+const namespaceDeleted = "its namespace was deleted"
 
 // removal says how a StatefulSet is known to have been removed while it was away, or is empty. Other kinds are never
 // away, so they go when they are removed.
@@ -110,7 +119,7 @@ func (r restarter) removal(ctx context.Context, j *workloadJournal) (string, err
 		return "", nil
 	}
 	if lost, err := r.namespaceLost(ctx, j.origin, j.StatefulSet); lost || err != nil {
-		return because(lost, "its namespace was deleted"), err
+		return because(lost, namespaceDeleted), err
 	}
 	if set, err := r.getSet(ctx, j.StatefulSet); err != nil || set != nil && set.DeletionTimestamp == nil {
 		return "", err
@@ -119,7 +128,8 @@ func (r restarter) removal(ctx context.Context, j *workloadJournal) (string, err
 		return because(uninstalled, "its Helm release was uninstalled"), err
 	}
 	owners, err := r.objects.liveOwners(ctx, j.StatefulSet)
-	return because(err == nil && len(owners) == 0 && len(j.StatefulSet.OwnerReferences) > 0, "its owner was deleted"), err
+	disowned := err == nil && len(owners) == 0 && len(j.StatefulSet.OwnerReferences) > 0
+	return because(disowned, "its owner was deleted"), err
 }
 
 func because(holds bool, words string) string {
@@ -141,8 +151,7 @@ func (r restarter) checkData(ctx context.Context, j *workloadJournal, volumes ma
 			return err
 		}
 		if !back {
-			return down(fmt.Sprintf("get that claim back and run again; or, to start the workload without that data, run: "+
-				"kubectl -n %s annotate secret %s %s=true", workloadNamespace, j.secretName(), acceptLossAnnotation),
+			return down("get that claim back and run again; or, to start without that data, run: "+j.howToForce(),
 				"%s %s stays down until claim %s is back on its own volume", j.Kind, j.Name, name)
 		}
 	}
@@ -165,7 +174,7 @@ func (r restarter) isBack(ctx context.Context, namespace, name, volumeName strin
 
 // awaitReady waits until as many pods are Ready as were before, or as are wanted now if that is fewer.
 func (r restarter) awaitReady(ctx context.Context, j *workloadJournal) error {
-	if j.Ready != nil && *j.Ready == 0 {
+	if j.removed || j.Ready != nil && *j.Ready == 0 {
 		return nil
 	}
 	count := r.countScalable

@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/cozystack/cozymigrate/internal/kube"
 )
 
 // maxReplicas bounds the claims that are looked for on a journal's word.
@@ -115,9 +119,10 @@ func (r restarter) checkCompanions(ctx context.Context, j *workloadJournal) erro
 	if sign == "" || err != nil || j.lossAccepted {
 		return err
 	}
-	remedy := fmt.Sprintf("if it was, run: %s; to have it back all the same, run: kubectl -n %s annotate secret %s %s=true",
-		j.howToEnd(), workloadNamespace, j.secretName(), acceptLossAnnotation)
-	return pending(codeRemoved, remedy, "StatefulSet %s is not created again, as its app seems to be removed: %s", j.Name, sign)
+	remedy := fmt.Sprintf("if it was, delete any pods that are left of it, and run: %s; "+
+		"to have it back all the same, run: %s", j.howToEnd(), j.howToForce())
+	return pending(codeRemoved, remedy,
+		"StatefulSet %s is not created again, as its app seems to be removed: %s", j.Name, sign)
 }
 
 func (r restarter) signOfRemoval(ctx context.Context, j *workloadJournal) (string, error) {
@@ -142,6 +147,22 @@ func (r restarter) signOfRemoval(ctx context.Context, j *workloadJournal) (strin
 	return because(cascaded, "someone deleted it along with its pods"), err
 }
 
+// deleteOrphans deletes the pods that would have gone with a removed set, had its roll not taken them from it.
+func (r restarter) deleteOrphans(ctx context.Context, set *appsv1.StatefulSet) error {
+	pods := r.client.CoreV1().Pods(set.Namespace)
+	opts := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(set.Spec.Selector)}
+	return kube.Each(ctx, pods.List, opts, func(pod *corev1.Pod) error {
+		ordinal, err := strconv.ParseInt(pod.Labels[appsv1.PodIndexLabel], 10, 32)
+		if err != nil || pod.Name != podName(set, int32(ordinal)) || len(pod.OwnerReferences) > 0 {
+			return nil //nolint:nilerr // A pod without an index is no StatefulSet's.
+		}
+		if err := pods.Delete(ctx, pod.Name, onlyThis(pod)); !goneAlready(err) {
+			return err
+		}
+		return nil
+	})
+}
+
 // dependentsFor keeps the claims from a set that someone has given another retention policy.
 func dependentsFor(set *appsv1.StatefulSet, j *workloadJournal) []dependent {
 	if string(encode(set.Spec.PersistentVolumeClaimRetentionPolicy)) ==
@@ -154,12 +175,14 @@ func dependentsFor(set *appsv1.StatefulSet, j *workloadJournal) []dependent {
 // returnFields gives the fields that we wrote back to their managers, so that their next server-side apply meets no
 // conflict.
 func (r restarter) returnFields(ctx context.Context, set, old *appsv1.StatefulSet) error {
-	if !slices.ContainsFunc(set.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == fieldManager }) {
+	ours := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == fieldManager }
+	if !slices.ContainsFunc(set.ManagedFields, ours) {
 		return nil
 	}
 	patch := metadataPatch{UID: set.UID, ManagedFields: old.ManagedFields}
 	sets := r.client.AppsV1().StatefulSets(set.Namespace)
-	if _, err := sets.Patch(ctx, set.Name, types.MergePatchType, patch.bytes(), metav1.PatchOptions{}); !goneAlready(err) {
+	_, err := sets.Patch(ctx, set.Name, types.MergePatchType, patch.bytes(), metav1.PatchOptions{})
+	if !goneAlready(err) {
 		return pending(codeUnfinished, "allow that request, then run again",
 			"the fields of StatefulSet %s cannot be given back to their managers: %v", set.Name, withoutSecrets(err))
 	}

@@ -209,7 +209,9 @@ func (r restarter) rescale(ctx context.Context, w scalable, from, to int32) (sca
 }
 
 // setScale checks the reply. version, if set, is a precondition.
-func (c *cluster) setScale(ctx context.Context, w scalable, version string, count int32, opts metav1.UpdateOptions) error {
+func (c *cluster) setScale(
+	ctx context.Context, w scalable, version string, count int32, opts metav1.UpdateOptions,
+) error {
 	update := c.client.AppsV1().Deployments(w.namespace).UpdateScale
 	if w.kind == kindReplicaSet {
 		update = c.client.AppsV1().ReplicaSets(w.namespace).UpdateScale

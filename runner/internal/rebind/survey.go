@@ -31,6 +31,9 @@ type survey struct {
 	quotas     []*corev1.ResourceQuota
 	pods       map[types.NamespacedName][]*corev1.Pod // by claim
 
+	// awaitingSource has the claims that moved as declared ones, and whose volumes are still Retain for it.
+	awaitingSource []metav1.ObjectMeta
+
 	// These are only read for --in-use=restart.
 	replicaSets []*appsv1.ReplicaSet
 	deployments []*appsv1.Deployment
@@ -85,7 +88,8 @@ func (s *survey) readClaims(ctx context.Context) error {
 }
 
 func (s *survey) readSets(ctx context.Context) (err error) {
-	s.sets, err = collect(ctx, s.client.AppsV1().StatefulSets(s.Namespace).List, "", func(set *appsv1.StatefulSet) bool {
+	list := s.client.AppsV1().StatefulSets(s.Namespace).List
+	s.sets, err = collect(ctx, list, "", func(set *appsv1.StatefulSet) bool {
 		if len(set.Spec.VolumeClaimTemplates) == 0 {
 			return false
 		}
@@ -102,7 +106,15 @@ func (s *survey) readStorage(ctx context.Context) error {
 	volumes, err := collect(ctx, core.PersistentVolumes().List, "", func(volume *corev1.PersistentVolume) bool {
 		volume.ManagedFields = nil
 		ref := volume.Spec.ClaimRef
-		return ref != nil && s.classOf[types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}] == s.From
+		if ref == nil {
+			return false
+		}
+		if metav1.HasAnnotation(volume.ObjectMeta, policyAnnotation) &&
+			volume.Spec.PersistentVolumeReclaimPolicy == retain {
+			s.awaitingSource = append(s.awaitingSource, metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name})
+			return true
+		}
+		return s.classOf[types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}] == s.From
 	})
 	if err != nil {
 		return err

@@ -56,6 +56,7 @@ type workloadJournal struct {
 	Restored bool `json:"restored,omitempty"`
 
 	lossAccepted bool
+	removed      bool // Its owner has removed it.
 	deletedByUs  bool // This run has seen its own deletion of the StatefulSet succeed.
 }
 
@@ -84,6 +85,12 @@ func (j *workloadJournal) howToEnd() string {
 	return fmt.Sprintf("kubectl -n %s delete secret %s", workloadNamespace, j.secretName())
 }
 
+// howToForce is the command that has the workload started whatever is missing.
+func (j *workloadJournal) howToForce() string {
+	return fmt.Sprintf("kubectl -n %s annotate secret %s %s=true",
+		workloadNamespace, j.secretName(), acceptLossAnnotation)
+}
+
 func restartPermissions(namespace string, more ...permission) []permission {
 	for _, verb := range []string{"create", "get", "update", "delete"} {
 		more = append(more, permission{workloadNamespace, "", "secrets", verb})
@@ -105,7 +112,8 @@ func (r restarter) openJournal(ctx context.Context, j *workloadJournal) error {
 		// Only the reply may have been lost. An older journal is another matter: it is the way back, and must stay.
 		stored, _ = kube.Get(ctx, secrets.Get, secret.Name)
 	}
-	if stored != nil && stored.Labels[workloadLabel] != "" && string(stored.Data[workloadKey]) == string(secret.Data[workloadKey]) {
+	if stored != nil && stored.Labels[workloadLabel] != "" &&
+		string(stored.Data[workloadKey]) == string(secret.Data[workloadKey]) {
 		return nil
 	}
 	cause := "admission rewrites it"
