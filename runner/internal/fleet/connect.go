@@ -93,9 +93,10 @@ func (v *visit) configure(kubeconfig []byte) (*rest.Config, error) {
 		Proxy: http.ProxyFromEnvironment, DialContext: v.sockets.dial, TLSClientConfig: tlsConfig,
 		TLSHandshakeTimeout: requestTimeout, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: v.job.Env.Concurrency,
 		MaxResponseHeaderBytes: maxHeaders,
+		// There is no SendPingTimeout, since its timer would keep each closed connection in memory until it fires.
 		HTTP2: &http.HTTP2Config{
 			MaxReceiveBufferPerStream: streamBuffer, MaxReceiveBufferPerConnection: socketBuffer,
-			MaxReadFrameSize: maxFrameBytes, SendPingTimeout: requestTimeout,
+			MaxReadFrameSize: maxFrameBytes,
 		},
 	}
 	cfg := &rest.Config{
