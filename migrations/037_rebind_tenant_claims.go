@@ -22,8 +22,8 @@ func rebindTenantClaims() runner.Migration {
 		Description: "Tenants' PVCs move from the class kubevirt to the class of their infra volume.",
 		Flags: func(flags *pflag.FlagSet) {
 			rebinding.Flags(flags)
-			flags.StringVar(&fallback, "fallback-class", "",
-				"class for volumes whose infra class cannot be found, or "+volumes.DefaultClass+" for the tenant's default")
+			flags.StringVar(&fallback, "fallback-class", "", "class for volumes whose infra class cannot be found, or "+
+				volumes.DefaultClass+" for the tenant's default")
 		},
 		SkipTenant: func(tenant *runner.Tenant) string {
 			if volumes.OptedOut(tenant) {
@@ -59,7 +59,8 @@ func (c *infraClasses) of(ctx context.Context, volume *corev1.PersistentVolume) 
 	if volume.Spec.CSI != nil {
 		csi = *volume.Spec.CSI
 	}
-	for _, class := range []string{c.byClaim[csi.VolumeHandle], csi.VolumeAttributes["infraStorageClassName"], c.fallback} {
+	candidates := []string{c.byClaim[csi.VolumeHandle], csi.VolumeAttributes["infraStorageClassName"], c.fallback}
+	for _, class := range candidates {
 		if class != "" {
 			return class, nil
 		}

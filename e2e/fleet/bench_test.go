@@ -5,7 +5,6 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
-	"path"
 	"strings"
 	"testing"
 	"time"
@@ -106,16 +105,18 @@ func (h hosts) newFleet(b *testing.B, tenants int) *testbed.Cluster {
 		case 10:
 			cfg = refusing
 		}
-		platform.Tenant(b, management, tenant, "app", `values: {storageClass: replicated, host: example.com}`, testbed.Kubeconfig(b, cfg))
+		platform.Tenant(b, management, tenant, "app",
+			`values: {storageClass: replicated, host: example.com}`, testbed.Kubeconfig(b, cfg))
 		h.clusters[i%2].Namespace(b, tenant)
 	})
 	platform.Times(2*tenants, func(n int) {
 		reachable := n % (tenants * 9 / 10)
 		i := reachable + reachable/9 + 1
 		tenant, claim := name(i), fmt.Sprint("c", n)
-		platform.Claim(b, h.clusters[i%2], tenant, claim, func(_ *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) {
-			v.Labels = map[string]string{"tenant": tenant}
-		})
+		label := func(_ *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) {
+			v.Labels = map[string]string{platform.SiteLabel: tenant}
+		}
+		platform.Claim(b, h.clusters[i%2], tenant, claim, label)
 		platform.InfraClaim(b, management, tenant, platform.VolumeName(tenant, claim), "local")
 	})
 	return management
@@ -125,16 +126,5 @@ func (h hosts) newFleet(b *testing.B, tenants int) *testbed.Cluster {
 func partition(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	tenant := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 	r.Header.Del("Authorization")
-	query := r.URL.Query()
-	switch group, resource := path.Split(r.URL.Path); {
-	case r.Method != http.MethodGet || !strings.HasSuffix(group, "/v1/") || resource == "storageclasses":
-	case resource == "persistentvolumes":
-		query.Set("labelSelector", "tenant="+tenant)
-	case resource == "namespaces":
-		query.Set("fieldSelector", "metadata.name="+tenant)
-	default:
-		r.URL.Path = path.Join(group, "namespaces", tenant, resource)
-	}
-	r.URL.RawQuery = query.Encode()
-	next.ServeHTTP(w, r)
+	platform.Partition(tenant, w, r, next)
 }

@@ -53,7 +53,9 @@ func measureFleet(b *testing.B, tenants int) cost {
 	s := newStandIns(b)
 	platform.Times(tenants, func(i int) { s.enrol(b, fmt.Sprintf("kubernetes-%05d", i), nil) })
 	straggler := fmt.Sprintf("kubernetes-%05d", tenants/2)
-	s.setOdd(straggler, func(w http.ResponseWriter, _ *http.Request) { testbed.Refuse(w, http.StatusForbidden, "not now") })
+	s.setOdd(straggler, func(w http.ResponseWriter, _ *http.Request) {
+		testbed.Refuse(w, http.StatusForbidden, "not now")
+	})
 	var tally testbed.Tally
 	management := s.management.Proxy(b, tally.Count)
 

@@ -51,13 +51,16 @@ var helmReleases = schema.FromAPIVersionAndKind(platform.FluxAPI, "").GroupVersi
 
 func (s *standIns) enrol(t testing.TB, name string, odd http.HandlerFunc) {
 	s.setOdd(name, odd)
-	_, err := s.management.Dynamic.Resource(helmReleases).Namespace("fleet").Create(t.Context(), &unstructured.Unstructured{
+	releases := s.management.Dynamic.Resource(helmReleases).Namespace("fleet")
+	_, err := releases.Create(t.Context(), &unstructured.Unstructured{
 		Object: map[string]any{
 			"apiVersion": platform.FluxAPI, "kind": "HelmRelease",
 			"metadata": map[string]any{
 				"name": name, "labels": map[string]any{"apps.cozystack.io/application.kind": "Kubernetes"},
 			},
-			"spec": map[string]any{"interval": "5m", "chartRef": map[string]any{"kind": "OCIRepository", "name": "app"}},
+			"spec": map[string]any{
+				"interval": "5m", "chartRef": map[string]any{"kind": "OCIRepository", "name": "app"},
+			},
 		},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)

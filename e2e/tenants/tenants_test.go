@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -119,7 +118,7 @@ func TestTheClassIsNeverGuessed(t *testing.T) {
 	platform.Claim(t, c, "default", "infra-wins", attribute)
 	platform.InfraClaim(t, s.management, "t0", platform.VolumeName("default", "infra-wins"), "local")
 	platform.Claim(t, c, "default", "unknown")
-	platform.InfraClaim(t, s.management, "default", platform.VolumeName("default", "unknown"), "local") // another tenant's
+	platform.InfraClaim(t, s.management, "default", platform.VolumeName("default", "unknown"), "local") // foreign
 
 	assert.Contains(t, s.up().Change("unknown").Remedy, "--fallback-class")
 	s.expectClass(0, "by-attribute", "replicated")
@@ -130,7 +129,8 @@ func TestTheClassIsNeverGuessed(t *testing.T) {
 	s.expectClass(0, "unknown", "local")
 
 	platform.Claim(t, c, "default", "to-default")
-	c.Patch(t, "storage.k8s.io/v1", "StorageClass", "replicated", `{"metadata":{"annotations":{"storageclass.kubernetes.io/is-default-class":"true"}}}`)
+	c.Patch(t, "storage.k8s.io/v1", "StorageClass", "replicated",
+		`{"metadata":{"annotations":{"storageclass.kubernetes.io/is-default-class":"true"}}}`)
 	binary.OK(t, s.management.Kubeconfig, "run", "37", "--fallback-class=@default")
 	s.expectClass(0, "to-default", "replicated")
 }
@@ -139,7 +139,8 @@ func TestAFailedReadOfTheInfraClaimsFailsTheRun(t *testing.T) {
 	s := newSite(t)
 	s.tenant(0)
 	proxy := s.management.Proxy(t, testbed.Failing(http.MethodGet, "/persistentvolumeclaims", 403, "denied"))
-	assert.Contains(t, binary.Run(t, proxy.Kubeconfig, "up", "--fallback-class=replicated").Expect(t, 1).Stderr, "infra claims")
+	run := binary.Run(t, proxy.Kubeconfig, "up", "--fallback-class=replicated")
+	assert.Contains(t, run.Expect(t, 1).Stderr, "infra claims")
 	s.expectClass(0, "data", "kubevirt")
 	assert.Equal(t, "37", platform.Version(t, s.management, platform.Namespace))
 }
@@ -149,7 +150,8 @@ func TestCanariesAndOptOuts(t *testing.T) {
 	for i := range s.tenants {
 		s.tenant(i)
 	}
-	s.management.Patch(t, platform.FluxAPI, "HelmRelease", "t2/app", `{"metadata":{"annotations":{"cozymigrate.cozystack.io/skip-rebind":"true"}}}`)
+	s.management.Patch(t, platform.FluxAPI, "HelmRelease", "t2/app",
+		`{"metadata":{"annotations":{"cozymigrate.cozystack.io/skip-rebind":"true"}}}`)
 	assert.Equal(t, binary.Counts{Done: 1, Skipped: 1, Pending: 1}, s.up("--tenants=t0/app").Counts)
 	s.expectClass(1, "data", "kubevirt")
 	assert.Equal(t, binary.Counts{Done: 1, Skipped: 1}, s.up().Counts)
@@ -178,13 +180,23 @@ func TestATenantOutsideTheCanaryIsStillRestored(t *testing.T) {
 
 func TestATenantWhereTheRebindCommandRunsIsLeftToIt(t *testing.T) {
 	s := newSite(t)
-	proxy, reached := s.tenant(0), make(chan struct{}, 1)
-	proxy.Intercept(testbed.Hanging(http.MethodGet, "/persistentvolumes", reached))
+	s.tenant(0)
+	reached := make(chan struct{}, 1)
+	proxy := s.tenants[0].Proxy(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if !testbed.IsWrite(r) {
+			next.ServeHTTP(w, r)
+			return
+		}
+		testbed.Hanging(r.Method, "/persistentvolumes/", reached)(w, r, next)
+	})
 	run := binary.Start(t, proxy.Kubeconfig, "rebind", "--from=kubevirt", "--to=local")
 	<-reached
-	assert.Contains(t, s.up().Changes[0].Reason, "the rebind command is at work")
-	run.Signal(syscall.SIGTERM)
-	run.Wait()
+	assert.Equal(t, "Locked", s.up().Changes[0].Code)
+
+	run.Kill()
+	s.freeLocks()
+	s.up()
+	s.expectClass(0, "data", "local")
 }
 
 func TestATenantsKubeconfigIsUntrusted(t *testing.T) {
@@ -193,23 +205,31 @@ func TestATenantsKubeconfigIsUntrusted(t *testing.T) {
 	elsewhere := s.management.Proxy(t, outside.Count)
 	marker := filepath.Join(t.TempDir(), "ran")
 	kubeconfig := func(cluster, user string) []byte {
-		return fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}], clusters: [{name: c, cluster: {server: %q, %s}}], users: [{name: u, user: {%s}}]}`,
+		return fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c,
+  contexts: [{name: c, context: {cluster: c, user: u}}],
+  clusters: [{name: c, cluster: {server: %q, %s}}], users: [{name: u, user: {%s}}]}`,
 			elsewhere.Config.Host, cluster, user)
 	}
 	redirecting := s.tenants[0].Proxy(t, func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 		http.Redirect(w, r, elsewhere.Config.Host+r.URL.Path, http.StatusTemporaryRedirect)
 	})
-	shouting := s.tenants[0].Proxy(t, testbed.Failing(http.MethodGet, "/api/", 403, "\x1b[2J\u009b\u202e"+strings.Repeat("!", 1<<20)))
-	flooding := s.tenants[0].Proxy(t, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { _, _ = w.Write(make([]byte, 17<<20)) })
+	shouting := s.tenants[0].Proxy(t, testbed.Failing(http.MethodGet, "/api/", 403,
+		"\x1b[2J\u009b\u202e"+strings.Repeat("!", 1<<20)))
+	flooding := s.tenants[0].Proxy(t, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		_, _ = w.Write(make([]byte, 17<<20))
+	})
+	plugin := "exec: {apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never, " +
+		"command: touch, args: [" + marker + "]}"
+	ours := s.management.Kubeconfig
 	cases := map[string]struct {
 		kubeconfig []byte
 		reason     string
 	}{
-		"exec":      {kubeconfig("", "exec: {apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never, command: touch, args: ["+marker+"]}"), "exec plugin"},
+		"exec":      {kubeconfig("", plugin), "exec plugin"},
 		"provider":  {kubeconfig("", "auth-provider: {name: oidc}"), "auth provider"},
-		"token":     {kubeconfig("insecure-skip-tls-verify: true", "tokenFile: "+s.management.Kubeconfig), "local file"},
-		"key":       {kubeconfig("", "client-key: "+s.management.Kubeconfig), "local file"},
-		"ca":        {kubeconfig("certificate-authority: "+s.management.Kubeconfig, "token: hunter2"), "local file"},
+		"token":     {kubeconfig("insecure-skip-tls-verify: true", "tokenFile: "+ours), "local file"},
+		"key":       {kubeconfig("", "client-key: "+ours), "local file"},
+		"ca":        {kubeconfig("certificate-authority: "+ours, "token: hunter2"), "local file"},
 		"garbage":   {[]byte("users: hunter2"), "not a kubeconfig"},
 		"no-server": {[]byte("{apiVersion: v1, kind: Config}"), "no complete current context"},
 		"empty":     {nil, "no kubeconfig yet"},
@@ -240,11 +260,13 @@ func TestTheAddressFitsWhereTheRunnerIs(t *testing.T) {
 	var public, internal testbed.Tally
 	s.tenant(0).Intercept(public.Count)
 	svc := s.tenants[0].Proxy(t, internal.Count)
-	s.management.Patch(t, "v1", "Secret", "t0/app-admin-kubeconfig", fmt.Sprintf(`{"stringData":{"super-admin.svc":%q}}`, testbed.Kubeconfig(t, svc.Config)))
+	s.management.Patch(t, "v1", "Secret", "t0/app-admin-kubeconfig",
+		fmt.Sprintf(`{"stringData":{"super-admin.svc":%q}}`, testbed.Kubeconfig(t, svc.Config)))
 
 	path, err := binary.Path()
 	require.NoError(t, err)
-	binary.Exec(t, []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBECONFIG=" + os.DevNull}, path, "plan", "--kubeconfig", s.management.Kubeconfig).Wait().Expect(t, 0)
+	binary.Exec(t, []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBECONFIG=" + os.DevNull},
+		path, "plan", "--kubeconfig", s.management.Kubeconfig).Wait().Expect(t, 0)
 	assert.Zero(t, public.Requests.Load())
 	assert.NotZero(t, internal.Requests.Swap(0))
 	s.up()
@@ -257,7 +279,7 @@ func TestTheBrakeHoldsUntilTheFirstTenantHasItsClaimBack(t *testing.T) {
 	var proxies []*testbed.Proxy
 	for i := range s.tenants {
 		proxies = append(proxies, s.tenant(i))
-		proxies[i].Intercept(testbed.Failing(http.MethodPost, "/persistentvolumeclaims", http.StatusForbidden, "no more"))
+		proxies[i].Intercept(testbed.Failing(http.MethodPost, "/persistentvolumeclaims", 403, "no more"))
 	}
 	away := func() (n int) {
 		for _, c := range s.tenants {
@@ -288,7 +310,8 @@ func TestStorageVersionsInTenants(t *testing.T) {
 	s.tenant(0)
 	s.tenant(1)
 	here := platform.OldWidgets(t, s.management, "example.com", 1)
-	first, second := platform.OldWidgets(t, s.tenants[0], "example.com", 3), platform.OldWidgets(t, s.tenants[1], "example.com", 3)
+	first := platform.OldWidgets(t, s.tenants[0], "example.com", 3)
+	second := platform.OldWidgets(t, s.tenants[1], "example.com", 3)
 	run := func(flags ...string) binary.Result {
 		return binary.Run(t, s.management.Kubeconfig, append([]string{"storage-versions"}, flags...)...)
 	}

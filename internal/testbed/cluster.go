@@ -167,8 +167,10 @@ func Kubeconfig(t T, cfg *rest.Config) []byte {
 	data, err := clientcmd.Write(clientcmdapi.Config{
 		CurrentContext: "testbed",
 		Contexts:       map[string]*clientcmdapi.Context{"testbed": {Cluster: "testbed", AuthInfo: "testbed"}},
-		Clusters:       map[string]*clientcmdapi.Cluster{"testbed": {Server: cfg.Host, CertificateAuthorityData: cfg.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"testbed": {Token: cfg.BearerToken}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			"testbed": {Server: cfg.Host, CertificateAuthorityData: cfg.CAData},
+		},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{"testbed": {Token: cfg.BearerToken}},
 	})
 	Must(t, err)
 	return data

@@ -79,7 +79,8 @@ func (c *Cluster) Get(t T, apiVersion, kind, name string) *unstructured.Unstruct
 func (c *Cluster) Patch(t T, apiVersion, kind, name, patch string, subresource ...string) {
 	t.Helper()
 	client, name := c.object(t, apiVersion, kind, name)
-	_, err := client.Patch(t.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...)
+	_, err := client.Patch(t.Context(), name, types.MergePatchType, []byte(patch),
+		metav1.PatchOptions{}, subresource...)
 	Must(t, err)
 }
 
@@ -104,7 +105,8 @@ func (c *Cluster) Namespace(t T, name string) {
 // As returns a configuration with the token of an existing service account.
 func (c *Cluster) As(t T, namespace, serviceAccount string) *rest.Config {
 	t.Helper()
-	token, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(t.Context(), serviceAccount, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	token, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(t.Context(), serviceAccount,
+		&authenticationv1.TokenRequest{}, metav1.CreateOptions{})
 	Must(t, err)
 	cfg := rest.CopyConfig(c.Config)
 	cfg.BearerToken = token.Status.Token

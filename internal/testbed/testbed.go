@@ -33,7 +33,8 @@ func Must(t T, err error) {
 func Eventually(t T, what string, check func() error) {
 	t.Helper()
 	var last error
-	err := wait.PollUntilContextTimeout(t.Context(), 25*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+	const interval = 25 * time.Millisecond
+	err := wait.PollUntilContextTimeout(t.Context(), interval, patience, true, func(context.Context) (bool, error) {
 		last = check()
 		return last == nil, nil
 	})

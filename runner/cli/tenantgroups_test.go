@@ -17,7 +17,7 @@ func TestTenantsWithTheSameReasonAreOneEntry(t *testing.T) {
 		items = append(items, apply.Item{Subject: runner.Subject{Cluster: cluster, Name: name}, Reason: reason})
 	}
 	for i := range 1000 {
-		add(fmt.Sprint("team/t", i), "", fmt.Sprintf(`it is unreachable: dial tcp 10.0.0.%d:6443: connection refused`, i))
+		add(fmt.Sprint("team/t", i), "", fmt.Sprintf(`it is unreachable: 10.0.0.%d:6443: connection refused`, i))
 	}
 	for i := range 6 {
 		add(fmt.Sprint("team/t", i/2), "data", fmt.Sprint("in use by Pod/web-", i))

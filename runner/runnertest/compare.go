@@ -60,7 +60,8 @@ func (c *Cluster) contents() map[place]string {
 		for key, value := range s.bed.Contents(c.t) {
 			key = strings.TrimPrefix(key, "/registry/")
 			isRecord := strings.HasPrefix(key, "events/") || strings.Contains(key, "/"+counter+"-") ||
-				strings.Contains(key, "/migrationstatuses/") || strings.HasPrefix(key, "leases/") && isLock(path.Base(key))
+				strings.Contains(key, "/migrationstatuses/") ||
+				strings.HasPrefix(key, "leases/") && isLock(path.Base(key))
 			if !isRecord {
 				contents[place{s.name, key}] = value
 			}
@@ -99,7 +100,8 @@ func (e *expectation) differences(contents map[place]string) error {
 	var errs []error
 	for _, name := range sets.List(sets.KeySet(want).Union(sets.KeySet(got))) {
 		if !slices.Equal(want[name], got[name]) {
-			errs = append(errs, fmt.Errorf("%s\n  is        %s\n  should be %s", name, show(got[name]), show(want[name])))
+			errs = append(errs, fmt.Errorf("%s\n  is        %s\n  should be %s",
+				name, show(got[name]), show(want[name])))
 		}
 	}
 	return errors.Join(errs...)
@@ -159,7 +161,8 @@ func (e *expectation) trim(cluster string, object *unstructured.Unstructured) bo
 	object.SetManagedFields(nil)
 	object.SetGeneration(0)
 	unstructured.RemoveNestedField(object.Object, "status", "observedGeneration")
-	if object.GetAPIVersion() == "apps/v1" { // The order of a workload's conditions tells only of its controller's timing.
+	// The order of a workload's conditions tells only of its controller's timing.
+	if object.GetAPIVersion() == "apps/v1" {
 		unstructured.RemoveNestedField(object.Object, "status", "conditions")
 	}
 	eachAllocation(object, func(value any) any {

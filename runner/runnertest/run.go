@@ -69,12 +69,14 @@ func (c *Cluster) prepare(catalog engine.Catalog, flags []string) engine.Setting
 	if len(numbers) == 0 {
 		c.t.Fatalf("there is no migration to run")
 	}
-	c.site.bed.Applyf(c.t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: %s}, data: {version: "%d"}}`,
+	c.site.bed.Applyf(c.t,
+		`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: %s}, data: {version: "%d"}}`,
 		counter, namespace, slices.Min(numbers))
 
 	settings := engine.Settings{
 		Config: c.site.proxy.Config, Namespace: namespace, ConfigMap: counter, Catalog: catalog,
-		Choice: engine.Choice{Target: new(slices.Max(numbers) + 1)}, Concurrency: 32, Log: slog.New(slog.DiscardHandler),
+		Choice:      engine.Choice{Target: new(slices.Max(numbers) + 1)},
+		Concurrency: 32, Log: slog.New(slog.DiscardHandler),
 	}
 	declarations := []func(*pflag.FlagSet){settings.Tenants.Flags}
 	for _, m := range migrations {

@@ -69,8 +69,9 @@ func (c *Cluster) sweep(settings engine.Settings) Result {
 		}
 	}
 	if struck == 0 {
-		c.t.Errorf("no fault struck, so the sweep proves nothing: the migration must write, and to the same objects in "+
-			"each run; it made the changes %q and left %q pending", undisturbed.Changes, undisturbed.Pending)
+		c.t.Errorf("no fault struck, so the sweep proves nothing: the migration must write, "+
+			"and to the same objects in each run; it made the changes %q and left %q pending",
+			undisturbed.Changes, undisturbed.Pending)
 	}
 	return undisturbed
 }
@@ -117,7 +118,8 @@ func (c *Cluster) finish(settings engine.Settings, want *expectation) error {
 var recordKeeping = regexp.MustCompile(counter + `|/events\b|/leases\b`)
 
 func isRecordKeeping(r *http.Request) bool {
-	return recordKeeping.MatchString(r.URL.Path) || r.Method == http.MethodPost && strings.Contains(testbed.Body(r), counter)
+	return recordKeeping.MatchString(r.URL.Path) ||
+		r.Method == http.MethodPost && strings.Contains(testbed.Body(r), counter)
 }
 
 // freeLocks spares the wait for a killed run's Leases to expire.
@@ -129,7 +131,8 @@ func (c *Cluster) freeLocks() {
 		testbed.Must(c.t, err)
 		for _, lease := range all.Items {
 			if isLock(lease.Name) {
-				testbed.Must(c.t, leases.Leases(lease.Namespace).Delete(c.t.Context(), lease.Name, metav1.DeleteOptions{}))
+				err := leases.Leases(lease.Namespace).Delete(c.t.Context(), lease.Name, metav1.DeleteOptions{})
+				testbed.Must(c.t, err)
 			}
 		}
 	}

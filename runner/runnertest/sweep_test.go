@@ -46,7 +46,8 @@ func rename(deleteFirst bool) runner.Migration {
 		if old == nil {
 			return nil, err
 		}
-		create := env.Create(ctx, configMaps, `{apiVersion: v1, kind: ConfigMap, metadata: {name: new, namespace: default}}`)
+		create := env.Create(ctx, configMaps,
+			`{apiVersion: v1, kind: ConfigMap, metadata: {name: new, namespace: default}}`)
 		if deleteFirst {
 			return []runner.Change{old.Delete(), create}, nil
 		}

@@ -218,7 +218,8 @@ func (r *rollout) forgetGone(ctx context.Context, tenants []*tenant) error {
 	if r.job.Env.DryRun {
 		return nil
 	}
-	for prefix, names := range map[string]map[string]bool{apply.UnsettledKey: r.unsettled, apply.WatchedKey: r.watched} {
+	journals := map[string]map[string]bool{apply.UnsettledKey: r.unsettled, apply.WatchedKey: r.watched}
+	for prefix, names := range journals {
 		for name := range names {
 			byName := func(t *tenant, name string) int { return cmp.Compare(t.name, name) }
 			if _, exists := slices.BinarySearchFunc(tenants, name, byName); exists {

@@ -306,7 +306,9 @@ func TestRecoveryReachesATenantThatIsOtherwiseLeftAlone(t *testing.T) {
 	s := newSite(t, 3)
 	s.killIn("t01")
 	s.options.Only = []string{"fleet/t02"}
-	s.job.Migration.SkipTenant = func(tenant *runner.Tenant) string { return map[string]string{"t01": "opted out"}[tenant.Name] }
+	s.job.Migration.SkipTenant = func(tenant *runner.Tenant) string {
+		return map[string]string{"t01": "opted out"}[tenant.Name]
+	}
 
 	s.spoil("t01", unreachable)
 	assert.Equal(t, codeMap{"t01": codeUnreachable}, codes(s.recover()))
@@ -385,7 +387,8 @@ func TestAnEarlierMigrationHoldsBackOnlyTheTenantsWhereItIsPending(t *testing.T)
 		{Kind: "HelmRelease", Namespace: "fleet", Name: "t02"},
 		{Kind: "ConfigMap", Namespace: "fleet", Name: "t03"},
 	} {
-		s.job.Blockers = append(s.job.Blockers, apply.NewItem(runner.Change{Subject: subject}, apply.Pending).Because(*errBusy))
+		blocker := apply.NewItem(runner.Change{Subject: subject}, apply.Pending).Because(*errBusy)
+		s.job.Blockers = append(s.job.Blockers, blocker)
 	}
 	assert.Equal(t, 3, count(s.run(), runner.CodeHeldBack))
 	assert.Equal(t, []string{"t03"}, s.marked())
@@ -458,7 +461,7 @@ func TestAnOverlongReportIsCutWithoutLosingItsMeaning(t *testing.T) {
 	big := &tenant{name: "fleet/big"}
 	items := make([]apply.Item, 60_000)
 	for i := range items {
-		items[i] = apply.NewItem(runner.Change{Subject: runner.Subject{Cluster: big.name, Name: fmt.Sprint(i)}}, apply.Done)
+		items[i] = apply.Item{Subject: runner.Subject{Cluster: big.name, Name: fmt.Sprint(i)}, Outcome: apply.Done}
 		if i >= 1000 {
 			items[i].Outcome = apply.Pending
 		}

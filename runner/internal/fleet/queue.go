@@ -259,7 +259,8 @@ func (r *rollout) optOut(t *tenant, why string) outcome {
 		})
 	}
 	r.tracker.set(t.name, pending) // A retry then sees whether it is still opted out.
-	return outcome{Result: apply.Result{Changes: []apply.Item{apply.NewItem(runner.Skip(t.subject(), why), apply.Skipped)}}}
+	skipped := apply.NewItem(runner.Skip(t.subject(), why), apply.Skipped)
+	return outcome{Result: apply.Result{Changes: []apply.Item{skipped}}}
 }
 
 func (r *rollout) whyNoTurn(ctx context.Context, err error) runner.Pending {

@@ -61,7 +61,8 @@ func (in *inspector) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	if resp.StatusCode == http.StatusOK && isWatch(req) {
 		resp.Header.Set("Content-Type", jsonType)
-		resp.Body = &stream{ctx: req.Context(), account: in.account, lines: bufio.NewReader(resp.Body), Closer: resp.Body}
+		lines := bufio.NewReader(resp.Body)
+		resp.Body = &stream{Closer: resp.Body, ctx: req.Context(), account: in.account, lines: lines}
 		return resp, nil
 	}
 	defer resp.Body.Close()
@@ -140,7 +141,8 @@ func (in *inspector) inspect(req *http.Request, q question, resp *http.Response,
 			return badReply(err)
 		}
 	}
-	if err := in.account.charge(req.Context(), weight, weight <= smallReply && reply.Metadata.Continue == ""); err != nil {
+	small := weight <= smallReply && reply.Metadata.Continue == ""
+	if err := in.account.charge(req.Context(), weight, small); err != nil {
 		return badReply(err)
 	}
 	return nil
@@ -167,7 +169,8 @@ func (in *inspector) kindOf(req *http.Request, q question) (string, error) {
 	if strings.Contains(q.groupVersion, "/") {
 		root = "apis"
 	}
-	ask, err := http.NewRequestWithContext(req.Context(), http.MethodGet, in.server.JoinPath(root, q.groupVersion).String(), nil)
+	address := in.server.JoinPath(root, q.groupVersion).String()
+	ask, err := http.NewRequestWithContext(req.Context(), http.MethodGet, address, nil)
 	if err != nil {
 		return "", err
 	}

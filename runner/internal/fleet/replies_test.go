@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
@@ -86,7 +87,11 @@ var podLists = map[string]struct{ body, err string }{
 }
 
 func listPods(t *testing.T, server canned) (*corev1.PodList, error) {
-	return kubernetes.NewForConfigOrDie(inspected(server)).CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{})
+	return podsOf(server).List(t.Context(), metav1.ListOptions{})
+}
+
+func podsOf(server canned) corev1client.PodInterface {
+	return kubernetes.NewForConfigOrDie(inspected(server)).CoreV1().Pods("default")
 }
 
 func TestOnlyAnAnswerToTheRequestIsDecoded(t *testing.T) {
@@ -100,11 +105,12 @@ func TestOnlyAnAnswerToTheRequestIsDecoded(t *testing.T) {
 	}
 	_, err := listPods(t, canned{http.StatusOK, "application/yaml", podList(`[]`)})
 	assert.ErrorContains(t, err, "not JSON")
-	_, err = listPods(t, canned{http.StatusForbidden, jsonType, `{"details":{"causes":` + repeated(`{}`, 350_000) + `}}`})
+	refusal := `{"details":{"causes":` + repeated(`{}`, 350_000) + `}}`
+	_, err = listPods(t, canned{http.StatusForbidden, jsonType, refusal})
 	assert.ErrorIs(t, err, kube.ErrTooLarge)
 
-	other := canned{http.StatusOK, jsonType, `{"kind":"Pod","apiVersion":"v1","metadata":{"name":"b","namespace":"default"}}`}
-	_, err = kubernetes.NewForConfigOrDie(inspected(other)).CoreV1().Pods("default").Get(t.Context(), "a", metav1.GetOptions{})
+	other := `{"kind":"Pod","apiVersion":"v1","metadata":{"name":"b","namespace":"default"}}`
+	_, err = podsOf(canned{http.StatusOK, jsonType, other}).Get(t.Context(), "a", metav1.GetOptions{})
 	assert.ErrorContains(t, err, "another object")
 }
 
@@ -114,8 +120,7 @@ func TestTheEventsOfAWatchAreHeldToTheSameLimits(t *testing.T) {
 	}
 	for _, bad := range []string{repeated(`{}`, 350_000), repeated("{}\n", 350_000)} {
 		server := canned{http.StatusOK, jsonType, event(`{}`) + event(`{"containers":`+bad+`}`) + event(`{}`)}
-		pods := kubernetes.NewForConfigOrDie(inspected(server)).CoreV1().Pods("default")
-		watch, err := pods.Watch(t.Context(), metav1.ListOptions{})
+		watch, err := podsOf(server).Watch(t.Context(), metav1.ListOptions{})
 		require.NoError(t, err)
 		var seen []string
 		for event := range watch.ResultChan() {

@@ -117,7 +117,9 @@ func isPending(item apply.Item) bool { return item.Outcome == apply.Pending }
 func sizeOf(items ...apply.Item) (size int64) {
 	for _, item := range items {
 		size += int64(unsafe.Sizeof(item))
-		fields := []string{item.ID, item.Cluster, item.Kind, item.Namespace, item.Name, item.Action, item.Reason, item.Remedy}
+		fields := []string{
+			item.ID, item.Cluster, item.Kind, item.Namespace, item.Name, item.Action, item.Reason, item.Remedy,
+		}
 		for _, list := range [][]string{fields, item.Paths, item.Warnings} {
 			for _, s := range list {
 				size += int64(len(s))
@@ -158,7 +160,8 @@ func (r *report) addRunning(n int) {
 func (r *report) progress(now time.Time) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	line := fmt.Sprintf("%s: %d done, %d pending, %d running", text.Count(r.total, "tenant"), r.done, r.pending, r.running)
+	line := fmt.Sprintf("%s: %d done, %d pending, %d running",
+		text.Count(r.total, "tenant"), r.done, r.pending, r.running)
 	if ended := r.done + r.pending; ended > 0 && ended < r.total {
 		left := now.Sub(r.started) / time.Duration(ended) * time.Duration(r.total-ended)
 		line += fmt.Sprintf(", about %s left", max(left, time.Second).Round(time.Second))

@@ -169,7 +169,8 @@ func (q question) kind(apiVersion, claimed string, kindOf func() (string, error)
 	if apiVersion != q.groupVersion || claimed == "Status" && apiVersion == "v1" {
 		return "", nil
 	}
-	if plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: claimed}); plural.Resource == q.resource {
+	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: claimed})
+	if plural.Resource == q.resource {
 		return claimed, nil
 	}
 	return kindOf()

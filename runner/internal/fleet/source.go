@@ -89,7 +89,8 @@ func (p platform) list(ctx context.Context, env *runner.Env) ([]*tenant, error) 
 		return nil, err
 	}
 	var tenants []*tenant
-	list, options := env.Dynamic.Resource(resource.GroupVersionResource).List, metav1.ListOptions{LabelSelector: p.selector}
+	list := env.Dynamic.Resource(resource.GroupVersionResource).List
+	options := metav1.ListOptions{LabelSelector: p.selector}
 	err = kube.Each(ctx, list, options, func(u *unstructured.Unstructured) error {
 		annotations := u.GetAnnotations()
 		delete(annotations, corev1.LastAppliedConfigAnnotation)

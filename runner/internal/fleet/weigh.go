@@ -62,7 +62,8 @@ func weigh(document []byte) (int64, error) {
 			if len(stack) == 1 {
 				continue
 			}
-			if isHugeQuantity(word) && (quantityFields.Match(top.key) || quantityFields.Match(stack[len(stack)-2].key)) {
+			parent := stack[len(stack)-2]
+			if isHugeQuantity(word) && (quantityFields.Match(top.key) || quantityFields.Match(parent.key)) {
 				return 0, errQuantity
 			}
 			if word = nil; c != ',' {
