@@ -14,11 +14,23 @@ import (
 	"github.com/cozystack/cozymigrate/internal/testbed"
 )
 
-// TestWholeStory runs the demo: three charts, the image and all three migrations, under the chart's own RBAC.
-func TestWholeStory(t *testing.T) {
+func TestTheCozystackStory(t *testing.T) {
 	var out strings.Builder
 	defer func() { t.Log(out.String()) }()
-	w := play(t, &out)
+	upgradeCozystack(t, &out)
+
+	story, readings, _ := strings.Cut(out.String(), "==> Read back")
+	assert.Contains(t, story, "vm-default-images-ubuntu", "the plan names objects")
+	assert.Regexp(t, `counter +before +34\n +after +56`, readings)
+	assert.Regexp(t, `before +"seaweedfs-system"\n +after +"seaweedfs-db"`, readings)
+	assert.NotContains(t, readings, "still", "each reading shows a change")
+}
+
+// This story has three charts, the image and all three migrations, under the chart's own RBAC.
+func TestTheStorageClassStory(t *testing.T) {
+	var out strings.Builder
+	defer func() { t.Log(out.String()) }()
+	w := moveStorageClasses(t, &out)
 
 	assert.Equal(t, facts{
 		"counter":                platform.Target,

@@ -1,4 +1,5 @@
-// Demo takes a platform from version 35 to 38 with a Helm upgrade, on three real control planes.
+// Demo shows two Helm upgrades on real control planes: released Cozystack's from 34 to 56, and then one from 35 to 38
+// that moves two tenant clusters to new storage classes.
 package main
 
 import (
@@ -18,9 +19,11 @@ func main() {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := perform(ctx, func(t testbed.T) {
-		w := play(t, os.Stdout)
+		upgraded := upgradeCozystack(t, os.Stdout)
+		w := moveStorageClasses(t, os.Stdout)
 		if *keep {
 			w.invite(os.Stdout)
+			fmt.Printf("\nThe upgraded Cozystack:\n\n  %s history --kubeconfig %s\n", w.node.Program(), upgraded.Kubeconfig)
 			<-ctx.Done()
 		}
 	})

@@ -48,8 +48,11 @@ provisioner: linstor.csi.linbit.com`)
 	w.claim(t, w.alpha, "cache", "fast")
 
 	w.beta = w.newTenant(t, "beta", `valuesFrom: [{kind: Secret, name: beta-values}]`)
-	w.management.Applyf(t, `{apiVersion: v1, kind: Secret, metadata: {name: beta-values, namespace: tenant-beta}, stringData: {values.yaml: %q}}`,
-		"storageClass: replicated\nhost: beta.example.com # by hand\n")
+	w.management.Applyf(t, `
+apiVersion: v1
+kind: Secret
+metadata: {name: beta-values, namespace: tenant-beta}
+stringData: {values.yaml: %q}`, "storageClass: replicated\nhost: beta.example.com # by hand\n")
 	w.claim(t, w.beta, "backups", "replicated")
 	w.claim(t, w.beta, "database", "replicated")
 	platform.Deployment(t, w.beta.Cluster, "default", "database", 1, "database")
@@ -61,7 +64,8 @@ func (w *world) newTenant(t testbed.T, name, spec string) tenant {
 	node.Pretend(t, created.Cluster)
 	platform.Tenant(t, w.management, created.namespace, name, spec, testbed.Kubeconfig(t, created.Config))
 	platform.TenantClasses(t, created.Cluster, "kubevirt")
-	created.Patch(t, "storage.k8s.io/v1", "StorageClass", "kubevirt", `{"metadata":{"annotations":{"`+defaultClass+`":"true"}}}`)
+	created.Patch(t, "storage.k8s.io/v1", "StorageClass", "kubevirt",
+		`{"metadata":{"annotations":{"`+defaultClass+`":"true"}}}`)
 	return created
 }
 
@@ -72,16 +76,21 @@ func (w *world) claim(t testbed.T, in tenant, name, infraClass string) {
 
 // offerClasses installs tenant-storage for a tenant, and does what Flux would do with its HelmRelease.
 func (w *world) offerClasses(t testbed.T, to tenant) {
-	helm.Release{Cluster: w.management, Chart: "tenant-storage", Namespace: to.namespace, Name: to.name + "-storage"}.Deploy(t, "cluster: "+to.name)
+	storage := helm.Release{
+		Cluster: w.management, Chart: "tenant-storage", Namespace: to.namespace, Name: to.name + "-storage",
+	}
+	storage.Deploy(t, "cluster: "+to.name)
 	helm.Reconcile(t, w.management, to.namespace+"/"+to.name+"-storage-classes", to.Cluster)
 }
 
 func (w *world) invite(out io.Writer) {
-	fmt.Fprintf(out, "\nThe clusters stay up until Ctrl-C. In another terminal:\n\n  export KUBECONFIG=%s\n", w.management.Kubeconfig)
+	fmt.Fprintf(out, "\nThe clusters stay up until Ctrl-C. In another terminal:\n\n")
+	fmt.Fprintf(out, "  export KUBECONFIG=%s\n", w.management.Kubeconfig)
 	fmt.Fprintf(out, "  %s status\n  kubectl get migrationstatus,helmreleases -A\n", w.node.Program())
 	for _, tenant := range w.tenants() {
 		fmt.Fprintf(out, "  kubectl --kubeconfig %s get storageclasses,pvc  # tenant %s\n", tenant.Kubeconfig, tenant.name)
 	}
-	fmt.Fprintf(out, "\nTo finish the pending claim:\n\n  kubectl --kubeconfig %s delete deployment database\n", w.beta.Kubeconfig)
+	fmt.Fprintf(out, "\nTo finish the pending claim:\n\n")
+	fmt.Fprintf(out, "  kubectl --kubeconfig %s delete deployment database\n", w.beta.Kubeconfig)
 	fmt.Fprintln(out, "  kubectl -n cozy-system create job again --from=cronjob/cozymigrate")
 }
