@@ -24,6 +24,11 @@ type Change struct {
 	// Key tells the change from others with the same subject, verb and paths.
 	// A change with neither Key nor Verb is known by its Action, which must then read the same in every plan.
 	Key string
+	// Effect is a hash of what an edit would write, and is never shown or stored. It tells an edit that has been
+	// undone from a further edit of the same fields.
+	Effect uint64
+	// Original is the object that a copy is made from. The copy waits wherever work on the original would.
+	Original *Subject
 
 	// Action says in a line what the change does. It must not quote secrets.
 	Action   string

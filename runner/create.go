@@ -27,7 +27,8 @@ func (e *Env) Create(ctx context.Context, resource schema.GroupVersionResource, 
 	if err != nil {
 		return Block(unnamed, err)
 	}
-	return e.create(ctx, resource, object, "create")
+	fixed := func(context.Context) (*unstructured.Unstructured, error) { return object, nil }
+	return e.create(ctx, resource, object, fixed, "create")
 }
 
 // serverFields are the metadata that belong to one object, and never to its copy.
@@ -42,16 +43,9 @@ func (o *Object) Copy(ctx context.Context, edits ...Edit) Change {
 	if o == nil {
 		return Change{}
 	}
-	copied, err := o.edited(ctx, edits)
+	copied, err := o.copied(ctx, edits)
 	if err != nil {
 		return Block(o.Subject(), err)
-	}
-	delete(copied.Object, "status")
-	for _, field := range serverFields {
-		unstructured.RemoveNestedField(copied.Object, "metadata", field)
-	}
-	if copied.GetNamespace() != o.GetNamespace() {
-		copied.SetOwnerReferences(nil) // An owner in another namespace counts as dead, and the copy would be collected.
 	}
 	resource := o.resource
 	if copied.GroupVersionKind() != o.GroupVersionKind() {
@@ -65,7 +59,37 @@ func (o *Object) Copy(ctx context.Context, edits ...Edit) Change {
 		// Counting it as copied would let a later step delete the only one.
 		return Block(o.Subject(), errSameName)
 	}
-	return o.env.create(ctx, resource, copied, "create as a copy of "+o.Subject().String())
+
+	// The original is read again, since an earlier change or someone else may have written to it after the plan.
+	original := o.handle()
+	c := o.env.create(ctx, resource, copied, func(ctx context.Context) (*unstructured.Unstructured, error) {
+		latest, err := original.reread(ctx)
+		if latest == nil {
+			return copied, err
+		}
+		fresh, err := latest.copied(ctx, edits)
+		if err == nil && subjectOf(fresh) != subjectOf(copied) {
+			return nil, errChanging
+		}
+		return fresh, err
+	}, "create as a copy of "+o.Subject().String())
+	c.Original = &original.subject
+	return c
+}
+
+func (o *Object) copied(ctx context.Context, edits []Edit) (*unstructured.Unstructured, error) {
+	copied, err := o.edited(ctx, edits)
+	if err != nil {
+		return nil, err
+	}
+	delete(copied.Object, "status")
+	for _, field := range serverFields {
+		unstructured.RemoveNestedField(copied.Object, "metadata", field)
+	}
+	if copied.GetNamespace() != o.GetNamespace() {
+		copied.SetOwnerReferences(nil) // An owner in another namespace counts as dead, and the copy would be collected.
+	}
+	return copied, nil
 }
 
 var errSameName = &Pending{
@@ -73,12 +97,18 @@ var errSameName = &Pending{
 	Code: CodeBadData,
 }
 
+// create plans for the name of one object, and at the write creates what latest gives.
 func (e *Env) create(
-	ctx context.Context, resource schema.GroupVersionResource, object *unstructured.Unstructured, action string,
+	ctx context.Context, resource schema.GroupVersionResource, planned *unstructured.Unstructured,
+	latest func(context.Context) (*unstructured.Unstructured, error), action string,
 ) Change {
-	h := handle{env: e, resource: resource, subject: (&Object{Unstructured: *object}).Subject()}
+	h := handle{env: e, resource: resource, subject: subjectOf(planned)}
 	apply := func(ctx context.Context) error {
-		_, err := h.client().Create(ctx, object, metav1.CreateOptions{})
+		object, err := latest(ctx)
+		if err != nil {
+			return err
+		}
+		_, err = h.client().Create(ctx, object, metav1.CreateOptions{})
 		if apierrors.IsAlreadyExists(err) {
 			return nil // It is ours, if the reply was lost.
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -18,9 +19,6 @@ import (
 // It returns a *Pending to leave the object alone.
 type Edit func(*unstructured.Unstructured) error
 
-// maxPatches bounds the writes of one change whose edits are never satisfied.
-const maxPatches = 3
-
 // Edit returns the change that makes the edits in one patch; it has no Apply if they alter nothing. If the object has
 // changed by then, they are made again on the new one. The action shows paths, never values.
 //
@@ -32,6 +30,8 @@ func (o *Object) Edit(edits ...Edit) Change {
 	e := &editing{handle: o.handle(), edits: edits}
 	return revisable(e.plan(o.planning(), o), e.replan)
 }
+
+var effectSeed = maphash.MakeSeed()
 
 // editing is one change made by Object.Edit.
 type editing struct {
@@ -55,7 +55,9 @@ func (e *editing) plan(ctx context.Context, o *Object) Change {
 	if c.Source = o.Source(); c.Source != kube.ApplierOf(o.managed) {
 		c.Warnings = []string{"applied by " + c.Source + ", which can undo this; make the change there too"}
 	}
-	if p := newPatch(o, operations); p.small() {
+	p := newPatch(o, operations)
+	encoded := p.encoded()
+	if c.Effect = maphash.Bytes(effectSeed, encoded); len(encoded) <= maxKeptPatch {
 		e.prepared = p
 	}
 	return c
@@ -69,57 +71,18 @@ func (e *editing) replan(ctx context.Context) Change {
 	return e.plan(ctx, latest)
 }
 
-// apply patches the object until the server's reply satisfies the edits.
 func (e *editing) apply(ctx context.Context) error {
-	p, before := e.prepared, (*Object)(nil)
+	p := e.prepared
 	if p == nil {
-		var err error
-		if before, err = e.reread(ctx); before == nil {
+		latest, err := e.reread(ctx)
+		if latest == nil {
 			return err
 		}
-		if p, err = e.prepare(ctx, before); p == nil {
+		if p, err = e.prepare(ctx, latest); p == nil {
 			return err
 		}
 	}
-	for range maxPatches {
-		after, err := e.send(ctx, p)
-		if after == nil {
-			return err
-		}
-		if p, err = e.prepare(ctx, after); p == nil {
-			if _, isPending := errors.AsType[*Pending](err); isPending || errors.Is(err, ErrNotNeeded) {
-				return nil // A precondition need not hold once the edit is made.
-			}
-			return err
-		}
-		if before != nil && sameContents(before, after) {
-			return &Pending{
-				Reason: "the API server does not keep the edit of " + p.paths() + ": it prunes, defaults or rewrites that",
-				Remedy: "check the field against the kind's schema and its mutating webhooks, and edit it to what they accept",
-				Code:   CodeIneffective,
-			}
-		}
-		before = after
-	}
-	return &Pending{
-		Reason: "the edit of " + p.paths() + " is needed again each time, because it never gives the same result twice",
-		Remedy: "make the migration's edit leave a finished object alone: for example, set a timestamp only if there is none",
-		Code:   CodeIneffective,
-	}
-}
-
-// prepare returns nil if the edits alter nothing.
-func (e *editing) prepare(ctx context.Context, o *Object) (*patch, error) {
-	operations, err := o.diff(ctx, e.edits)
-	if err != nil || len(operations) == 0 {
-		return nil, err
-	}
-	return newPatch(o, operations), nil
-}
-
-// send returns the patched object, or nil if there turned out to be nothing to patch.
-func (e *editing) send(ctx context.Context, p *patch) (after *Object, err error) {
-	err = e.write(ctx, p.resourceVersion, func(latest *Object) (err error) {
+	return e.write(ctx, p.resourceVersion, func(latest *Object) (err error) {
 		if latest != nil {
 			if ownership.Borrowed(latest.managed) && !e.env.DryRun {
 				// The patch was made and its reply was lost. Handing the fields back changes the object once more.
@@ -132,19 +95,44 @@ func (e *editing) send(ctx context.Context, p *patch) (after *Object, err error)
 			}
 		}
 		reply, err := p.send(ctx, e.handle)
-		if err == nil {
-			after = e.env.newObject(ctx, e.resource, reply)
+		if err != nil {
+			return err
 		}
-		return err
+		return e.checkKept(ctx, p, reply)
 	})
-	return after, err
 }
 
-func sameContents(a, b *Object) bool {
-	return !slices.ContainsFunc(jsonpatch.Diff(a.Object, b.Object), func(op jsonpatch.Operation) bool {
-		path := op.Path.String()
-		return path != ".metadata.resourceVersion" && path != ".metadata.generation"
-	})
+// prepare returns nil if the edits alter nothing.
+func (e *editing) prepare(ctx context.Context, o *Object) (*patch, error) {
+	operations, err := o.diff(ctx, e.edits)
+	if err != nil || len(operations) == 0 {
+		return nil, err
+	}
+	return newPatch(o, operations), nil
+}
+
+// checkKept is pending if the server has made something else of a patch, and the edits are not content with that.
+func (e *editing) checkKept(ctx context.Context, sent *patch, reply *unstructured.Unstructured) error {
+	altered := slices.DeleteFunc(sent.operations(), func(op jsonpatch.Operation) bool { return op.HoldsIn(reply.Object) })
+	if len(altered) == 0 {
+		return nil
+	}
+	// An error here is that of a precondition, which need not hold once the edit is made.
+	wanted, _ := e.env.newObject(ctx, e.resource, reply).diff(ctx, e.edits)
+	var paths []string
+	for _, op := range wanted {
+		if slices.ContainsFunc(altered, op.Overlaps) {
+			paths = append(paths, op.Path.String())
+		}
+	}
+	if len(paths) == 0 {
+		return nil
+	}
+	return &Pending{
+		Reason: "the API server does not keep the edit of " + text.Some(paths) + ": it prunes, defaults or rewrites that",
+		Remedy: "check the field against the kind's schema and its mutating webhooks, and edit it to what they accept",
+		Code:   CodeIneffective,
+	}
 }
 
 // diff makes the edits on a copy, and returns what they changed.

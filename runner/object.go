@@ -34,8 +34,10 @@ func (e *Env) newObject(ctx context.Context, resource schema.GroupVersionResourc
 }
 
 // Subject names the object.
-func (o *Object) Subject() Subject {
-	return Subject{Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName()}
+func (o *Object) Subject() Subject { return subjectOf(&o.Unstructured) }
+
+func subjectOf(u *unstructured.Unstructured) Subject {
+	return Subject{Kind: u.GetKind(), Namespace: u.GetNamespace(), Name: u.GetName()}
 }
 
 // Source names whatever declares the object and so can undo an edit, or is empty if nothing is known to.
@@ -138,7 +140,7 @@ func revised(c Change, old verdict, fresh Change) Change {
 	if len(c.Warnings) == 0 {
 		c.Warnings = fresh.Warnings
 	}
-	c.Paths, c.Source = fresh.Paths, fresh.Source
+	c.Paths, c.Effect, c.Source = fresh.Paths, fresh.Effect, fresh.Source
 	return c
 }
 

@@ -2,7 +2,9 @@ package runner_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -152,5 +154,32 @@ func TestAHoldThatCannotBeRestoredIsUrgent(t *testing.T) {
 	result, err := apply.Run(t.Context(), recovery)
 	require.NoError(t, err)
 	assert.Equal(t, apply.Counts{Done: 1}, result.Counts)
+	assert.Equal(t, map[string]any{"size": int64(3)}, s.gadget().Object["spec"])
+}
+
+func TestStepsNeverRunWithoutTheirHold(t *testing.T) {
+	s := newSite(t)
+	s.setGadget(`size: 3`)
+	var ran atomic.Int32
+	p := withGadget(func(_ context.Context, _ *runner.Env, it *runner.Object) (all changes) {
+		for i := range 16 {
+			all = append(all, it.Suspend(runner.Change{Action: fmt.Sprint(i), Once: true, Apply: func(context.Context) error {
+				ran.Add(1)
+				for range i {
+					assert.Contains(t, s.gadget().Object["spec"], "suspend")
+				}
+				return nil
+			}}))
+		}
+		return changes{runner.Parallel(all...)}
+	})
+	job := s.job(s.env(s.Config, nil), p)
+	job.Blockers = []apply.Item{{Subject: runner.Subject{Kind: "Gadget", Namespace: s.ns, Name: "it"}}}
+	_, err := apply.Run(t.Context(), job)
+	require.NoError(t, err)
+	assert.Zero(t, ran.Load())
+
+	assert.Empty(t, s.run(p).Pending())
+	assert.EqualValues(t, 16, ran.Load())
 	assert.Equal(t, map[string]any{"size": int64(3)}, s.gadget().Object["spec"])
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/cozystack/cozymigrate/internal/jsonpatch"
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/internal/ownership"
-	"github.com/cozystack/cozymigrate/internal/text"
 )
 
 // maxKeptPatch is the size up to which a plan keeps a patch. A larger one is worked out again from a fresh read,
@@ -56,23 +55,16 @@ func newPatch(o *Object, operations []jsonpatch.Operation) *patch {
 	return &patch{resourceVersion: o.GetResourceVersion(), parts: parts}
 }
 
-func (p *patch) small() bool {
-	size := 0
+func (p *patch) operations() (all []jsonpatch.Operation) {
 	for _, part := range p.parts {
-		data, _ := json.Marshal(part.operations) // The values came from JSON.
-		size += len(data)
+		all = append(all, part.operations...)
 	}
-	return size <= maxKeptPatch
+	return all
 }
 
-func (p *patch) paths() string {
-	var paths []string
-	for _, part := range p.parts {
-		for _, op := range part.operations {
-			paths = append(paths, op.Path.String())
-		}
-	}
-	return text.Some(paths)
+func (p *patch) encoded() []byte {
+	data, _ := json.Marshal(p.operations()) // The values came from JSON.
+	return data
 }
 
 func (p *patch) send(ctx context.Context, h handle) (reply *unstructured.Unstructured, err error) {

@@ -141,6 +141,17 @@ func TestAPlanGoesOnPastAKindThatItCreates(t *testing.T) {
 	assert.Contains(t, strings.Join(results[1].Unknown, "\n"), "not installed yet")
 }
 
+func TestAPlanDoesNotJudgeByASchemaThatItReplaces(t *testing.T) {
+	s := newSite(t)
+	s.setGadget(`size: 2`)
+	results := s.plan(func(ctx context.Context, env *runner.Env, _ *runner.Object) changes {
+		crd, err := env.Get(ctx, crds, "", "gadgets.example.com")
+		require.NoError(t, err)
+		return changes{crd.Edit(jq(`.spec.versions[0].schema.openAPIV3Schema.properties.spec.properties.new.type = "string"`))}
+	}, withGadget(editing(jq(`.spec.new = "x"`))))
+	assert.Equal(t, []string{"it: set .spec.new"}, lines(results[1]))
+}
+
 func TestAPlanWorksWithReadOnlyCredentials(t *testing.T) {
 	s := newSite(t)
 	s.set(`a: "1"`)
@@ -187,5 +198,12 @@ func TestNoDryRunGoesToAnAggregatedAPI(t *testing.T) {
 			withGadget(func(_ context.Context, _ *runner.Env, it *runner.Object) changes { return changes{it.Delete()} }))
 		assert.Equal(t, []string{"it: set .spec.size", "it: delete"}, lines(results...))
 		assert.Contains(t, results[0].Unknown[0], why)
+
+		own := s.plan(func(ctx context.Context, env *runner.Env, _ *runner.Object) changes {
+			_, err := env.Dynamic.Resource(gadgets).Namespace(s.ns).
+				Update(ctx, s.gadget(), metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
+			return changes{{Err: err}}
+		})
+		assert.Contains(t, own[0].Unknown[0], why)
 	}
 }

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/itchyny/gojq"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // queryLimit ends an expression that never would, in a run that has no deadline.
@@ -42,11 +44,13 @@ func Require(condition string, vars Vars, otherwise Pending) Edit {
 // never quote a value. It is safe for concurrent use.
 type Query struct {
 	expression string
-	code       *gojq.Code
-	names      []string
-	values     []any
-	err        error // why With could not bind a value
-	shared     *evaluation
+	// key tells apart queries that differ in their variables.
+	key    string
+	code   *gojq.Code
+	names  []string
+	values []any
+	err    error // why With could not bind a value
+	shared *evaluation
 }
 
 // evaluation is what the copies of a query share. They take turns, because jq's del writes to every mapping that it
@@ -59,7 +63,7 @@ type evaluation struct {
 
 // Compile checks a jq expression that may use the named $variables. Each is null until With binds it.
 func Compile(expression string, variables ...string) (*Query, error) {
-	q := &Query{expression: expression, values: make([]any, len(variables)), shared: &evaluation{}}
+	q := &Query{expression: expression, key: expression, values: make([]any, len(variables)), shared: &evaluation{}}
 	for _, name := range variables {
 		q.names = append(q.names, "$"+name)
 	}
@@ -79,8 +83,8 @@ func compileWith(expression string, vars Vars) (*Query, error) {
 	if err != nil {
 		return nil, err
 	}
-	for i, name := range names {
-		q.values[i] = vars[name]
+	for _, name := range names {
+		q = q.With(name, vars[name])
 	}
 	return q, nil
 }
@@ -95,11 +99,30 @@ func (q *Query) With(name string, value any) *Query {
 		bound.err = fmt.Errorf("jq expression %q was not compiled with $%s", q.expression, name)
 		return &bound
 	}
+	bound.key += fmt.Sprintf(" $%s=%s", name, fingerprint(value))
 	var err error
 	if bound.values[i], err = toJQ(value); err != nil {
 		bound.err = fmt.Errorf("binding $%s: %w", name, err)
 	}
 	return &bound
+}
+
+// fingerprint goes by the identity of objects, and not by their contents, which a wait expects to change.
+func fingerprint(value any) string {
+	var uids []types.UID
+	switch v := value.(type) {
+	case *Object:
+		if v != nil {
+			value = v.GetUID()
+		}
+	case []*Object:
+		for _, object := range v {
+			uids = append(uids, object.GetUID())
+		}
+		value = uids
+	}
+	data, _ := json.Marshal(value) // With reports a value that is not JSON.
+	return fmt.Sprintf("%.8x", sha256.Sum256(data))
 }
 
 // Holds tells whether the first result for an object is neither false nor null. A nil object is null.

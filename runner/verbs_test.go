@@ -354,3 +354,60 @@ func TestAListOfLargeObjectsIsReadInSmallPages(t *testing.T) {
 	assert.Len(t, all, count)
 	assert.Equal(t, []string{"5", "5", "5", "5"}, limits)
 }
+
+func TestARefusedEditStaysPendingThoughAnotherEditOfTheObjectSucceeds(t *testing.T) {
+	s := newSite(t)
+	s.set(`a: "1"`)
+	result := s.run(func(ctx context.Context, env *runner.Env, it *runner.Object) changes {
+		other := env.Create(ctx, configMaps, manifest(s.ns, "first"))
+		if other.Apply == nil {
+			other = it.Edit(jq(`.data.a = "2"`))
+		}
+		return changes{runner.Parallel(it.Edit(jq(`.metadata.labels.bad = "not one"`)), other)}
+	})
+	assert.Equal(t, apply.Counts{Done: 2, Pending: 1}, result.Counts)
+}
+
+func TestAFurtherEditOfTheSameFieldIsNewWork(t *testing.T) {
+	s := newSite(t)
+	s.set(`stage: "0", values.yaml: "{a: 1, b: 1, c: 1, d: 1, e: 1}"`)
+	result := s.run(func(_ context.Context, _ *runner.Env, it *runner.Object) changes {
+		if it.Object["data"].(map[string]any)["stage"] == "0" {
+			return changes{it.Edit(jq(`.data.stage = "1"`)), it.Edit(jq(`.data.stage = "2"`))}
+		}
+		firstKey := runner.YQ("values.yaml", `(keys | .[0] // "none") as $k | del(.[$k])`, nil)
+		return changes{it.Edit(jq(`.data.stage = "3"`)), it.Edit(firstKey)}
+	})
+	assert.Empty(t, result.Pending())
+	assert.Equal(t, map[string]any{"stage": "3", "values.yaml": "{}"}, s.data())
+}
+
+func TestAnEditWithOnceIsMadeOnce(t *testing.T) {
+	s := newSite(t)
+	s.set(`a: ""`)
+	result := s.run(func(ctx context.Context, _ *runner.Env, it *runner.Object) changes {
+		c := it.Edit(jq(`.data.a += "x"`), func(*unstructured.Unstructured) error { return ctx.Err() })
+		c.Once = true
+		return changes{meanwhile(func() { s.set(`a: "y"`) }), c}
+	})
+	assert.Empty(t, result.Pending())
+	assert.Equal(t, map[string]any{"a": "yx"}, s.data())
+}
+
+func TestACopyHasWhatEarlierWorkDoesToItsOriginal(t *testing.T) {
+	s := newSite(t)
+	s.set(`a: "1"`)
+	move := func(ctx context.Context, _ *runner.Env, it *runner.Object) changes {
+		return changes{it.Copy(ctx, jq(`.metadata.name = "new"`)), it.Delete()}
+	}
+	job := s.job(s.env(s.Config, nil), move)
+	job.Blockers = []apply.Item{{Subject: runner.Subject{Kind: "ConfigMap", Namespace: s.ns, Name: "it"}}}
+	_, err := apply.Run(t.Context(), job)
+	require.NoError(t, err)
+	assert.Nil(t, s.configMap("new"))
+
+	s.run(func(ctx context.Context, env *runner.Env, it *runner.Object) changes {
+		return append(changes{it.Edit(jq(`.data.a = "2"`))}, move(ctx, env, it)...)
+	})
+	assert.Equal(t, map[string]any{"a": "2"}, s.configMap("new").Object["data"])
+}

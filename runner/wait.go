@@ -41,7 +41,7 @@ func (h handle) wait(condition *Query, timeout time.Duration) Change {
 		return condition.Holds(ctx, current)
 	}
 	c := h.change(VerbWait)
-	c.Action, c.Key, c.Once = "wait until "+condition.expression, condition.key(), true
+	c.Action, c.Key, c.Once = "wait until "+condition.expression, condition.key, true
 	c.Apply = func(ctx context.Context) error {
 		err := kube.Await(ctx, timeout, func() (bool, error) { return holds(ctx) })
 		if errors.Is(err, kube.ErrTimeout) {
@@ -59,17 +59,4 @@ func (h handle) wait(condition *Query, timeout time.Duration) Change {
 		return kube.Unforeseen("what controllers will do while the run waits for them")
 	}
 	return c
-}
-
-// key tells waits apart by their condition and its text variables. Bound objects are left out, since they change.
-func (q *Query) key() string {
-	key := q.expression
-	for _, value := range q.values {
-		switch value.(type) {
-		case map[string]any, []any:
-		default:
-			key += fmt.Sprintf(" %#v", value)
-		}
-	}
-	return key
 }

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
 // Operation is one step of a patch.
@@ -22,6 +24,21 @@ type Operation struct {
 
 // Removes tells a step that removes its field from one that sets it.
 func (op Operation) Removes() bool { return op.Op == "remove" }
+
+// HoldsIn tells whether an object is as the step would leave it.
+func (op Operation) HoldsIn(object map[string]any) bool {
+	value, found, _ := unstructured.NestedFieldNoCopy(object, op.Path...) // What is no mapping has no fields.
+	if op.Removes() {
+		return !found
+	}
+	return found && reflect.DeepEqual(value, op.Value)
+}
+
+// Overlaps tells whether two steps are about the same field, or one about a field inside the other's.
+func (op Operation) Overlaps(other Operation) bool {
+	n := min(len(op.Path), len(other.Path))
+	return slices.Equal(op.Path[:n], other.Path[:n])
+}
 
 func (op Operation) String() string {
 	if op.Removes() {

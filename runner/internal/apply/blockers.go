@@ -53,12 +53,20 @@ func placeOf(subject runner.Subject) runner.Subject {
 	return subject
 }
 
-func (b blockers) find(subject runner.Subject) (Item, bool) {
-	if item, found := b.bySubject[subject]; found {
-		return item, true
+// find returns what blocks a change: pending work on its subject, on the original of a copy, or in its whole cluster.
+func (b blockers) find(c runner.Change) (Item, bool) {
+	places := []runner.Subject{c.Subject, {Cluster: c.Subject.Cluster}}
+	if c.Original != nil {
+		original := *c.Original
+		original.Cluster = c.Subject.Cluster
+		places = append(places, original)
 	}
-	item, found := b.bySubject[runner.Subject{Cluster: subject.Cluster}]
-	return item, found
+	for _, place := range places {
+		if item, found := b.bySubject[place]; found {
+			return item, true
+		}
+	}
+	return Item{}, false
 }
 
 // addTo makes the migration pending in every blocked place, even where its plan found nothing to do: there may be

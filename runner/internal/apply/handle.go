@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/runner"
@@ -46,16 +47,16 @@ func (r *round) handle(ctx context.Context, c runner.Change, at place) ([]*entry
 
 	id, past := r.attemptAt(c)
 	if past.pending != nil {
-		return []*entry{{Item: past.pending.Item, echo: true}}, nil
+		return []*entry{{Item: past.pending.Item, echo: past.pending.nested}}, nil
 	}
-	if past.final.Load() {
+	if past.finished(c) {
 		return nil, nil
 	}
 	if why := r.obstacle(ctx, c, past, at); why != nil {
 		return pending(c, *why), nil
 	}
 	if c.Plan != nil {
-		past.final.Store(true)
+		past.once = true
 		return r.enter(ctx, c, past)
 	}
 	return r.apply(ctx, c, id, past)
@@ -72,32 +73,41 @@ func (r *round) revise(ctx context.Context, c *runner.Change, at place) error {
 	return r.announce(ctx, []runner.Change{*c}, at)
 }
 
-// attemptAt gives a change its identity within the loop, and finds what became of it in earlier rounds.
-func (r *round) attemptAt(c runner.Change) (string, *attempt) {
-	id := identify(c)
+// attemptAt gives a change its ID within the plan, and finds what became of it in earlier rounds.
+func (r *round) attemptAt(c runner.Change) (id string, past *attempt) {
+	id, key := identify(c), attemptKey(c)
 	r.loop.mu.Lock()
 	defer r.loop.mu.Unlock()
-	if r.occurrences[id]++; r.occurrences[id] > 1 {
-		id = fmt.Sprintf("%s-%d", id, r.occurrences[id])
+	twins := r.occurrences[key]
+	if r.occurrences[key]++; twins > 0 {
+		id, key = fmt.Sprintf("%s-%d", id, twins+1), key+twins
 	}
-	if r.attempts[id] == nil {
-		r.attempts[id] = &attempt{}
+	if r.attempts[key] == nil {
+		r.attempts[key] = &attempt{}
 	}
-	return id, r.attempts[id]
+	return id, r.attempts[key]
+}
+
+// attemptKey also takes an edit's action, which names the keys inside a document where its paths cannot.
+func attemptKey(c runner.Change) uint64 {
+	if c.Effect == 0 {
+		return maphash.String(seed, identify(c))
+	}
+	return maphash.String(seed, identify(c)+c.Action)
 }
 
 // obstacle says why a change that has work to do is not started.
 func (r *round) obstacle(ctx context.Context, c runner.Change, past *attempt, at place) *runner.Pending {
-	if earlier, blocked := r.blockers.find(c.Subject); blocked && r.Scope == Everything {
+	if earlier, blocked := r.blockers.find(c); blocked && r.Scope == Everything {
 		return &runner.Pending{Reason: earlier.Reason, Remedy: earlier.Remedy, Code: earlier.Code}
 	}
 	switch {
 	case at.blocker != nil && r.Scope != Rechecking:
 		return heldBack(*at.blocker)
-	case past.made && c.Source != "" && r.Migration.Recheck:
+	case past.made && past.effect == c.Effect && c.Source != "" && r.Migration.Recheck:
 		return r.journal.undoneBy(c.Source)
-	case past.times >= maxApplies || r.writes.count(c.Subject) >= maxWrites:
-		return ineffective(c)
+	case past.times >= maxApplies || r.writes.count(c.Subject) >= maxPasses:
+		return ineffective(c, past)
 	case r.rounds >= maxRounds:
 		return &runner.Pending{
 			Reason: fmt.Sprintf("the migration still finds new work after planning %d times", maxRounds),
@@ -112,17 +122,20 @@ func (r *round) obstacle(ctx context.Context, c runner.Change, past *attempt, at
 func heldBack(blocker Item) *runner.Pending {
 	return &runner.Pending{
 		Reason: "it comes after " + cmp.Or(blocker.Where(), "other work") + ", which is pending",
-		Remedy: "resolve that first", Code: heldBackBy(blocker),
+		Remedy: "resolve that first", Code: runner.CodeHeldBack,
 	}
 }
 
-func ineffective(c runner.Change) *runner.Pending {
+func ineffective(c runner.Change, past *attempt) *runner.Pending {
 	why := &runner.Pending{Reason: "it was applied, but is needed again each time", Code: runner.CodeIneffective}
-	if c.Source != "" {
+	switch {
+	case past.varied:
+		why.Reason += ", because the edit never gives the same result twice"
+		why.Remedy = "make the migration leave a finished object alone: for example, set a time only if there is none"
+	case c.Source != "":
 		why.Remedy = "make the change in " + c.Source + ", which undoes it"
-	} else {
-		why.Remedy = "if a controller undoes it, change that controller's source; " +
-			"otherwise the migration never sees it as done, as when an edit writes the current time"
+	default:
+		why.Remedy = "find what undoes it, such as an operator, and change that source"
 	}
 	return why
 }
@@ -132,6 +145,9 @@ func (r *round) handleParts(ctx context.Context, c runner.Change, at place) ([]*
 	ctx, cancel := withTimeLimit(ctx, c)
 	defer cancel()
 	at.width = cmp.Or(c.Width, at.width)
+	if earlier, blocked := r.blockers.find(c); blocked && c.Held != nil && at.blocker == nil {
+		at.blocker = &earlier // The steps must not go ahead without their hold.
+	}
 	switch {
 	case c.Stream != nil && at.blocker != nil && r.Scope != Rechecking:
 		// What the stream would find depends on the work that is pending.
@@ -209,8 +225,8 @@ func (r *round) apply(ctx context.Context, c runner.Change, id string, past *att
 
 	err := r.write(ctx, c)
 	r.progress.Store(true)
-	past.times++
-	past.final.Store(c.Once)
+	repeated := past.made && past.effect == c.Effect
+	past.count(c)
 	if c.Verb != runner.VerbWait {
 		r.writes.add(c, past, r.since)
 	}
@@ -228,7 +244,7 @@ func (r *round) apply(ctx context.Context, c runner.Change, id string, past *att
 		return entries, err
 	}
 	r.journal.made(c)
-	if past.made {
+	if repeated {
 		return nil, nil // It is listed already.
 	}
 	past.made = true

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -31,12 +32,21 @@ type hold struct {
 
 func (h hold) path() string { return "." + strings.Join(h.Field, ".") }
 
-func (h hold) same(other hold) bool { return h.UID == other.UID && h.path() == other.path() }
+func (h hold) key() string { return fmt.Sprintf("%s %s %s", h.UID, h.path(), h.Value) }
+
+func (h hold) same(other hold) bool { return h.key() == other.key() }
+
+// holding lets changes that run side by side share a hold: the first takes it, and the last gives it up.
+type holding struct {
+	sync.Mutex
+	users int
+	// taken is nil if the field needed no change.
+	taken *hold
+}
 
 // needsHold tells whether any step of a hold would be applied. Otherwise the field is left alone.
 func (r *round) needsHold(c runner.Change, at place) bool {
-	_, blocked := r.blockers.find(c.Subject)
-	if blocked || at.blocker != nil || r.Scope == Rechecking {
+	if at.blocker != nil || r.Scope == Rechecking {
 		return false
 	}
 	for step := range flatten(c.Steps, at.cluster) {
@@ -55,48 +65,72 @@ func (r *round) wouldApply(c runner.Change, at place) bool {
 	}
 	r.loop.mu.Lock()
 	defer r.loop.mu.Unlock()
-	past := r.attempts[identify(c)]
-	return c.Err == nil && hasWork(c) && (past == nil || !past.final.Load() && past.pending == nil)
+	past := r.attempts[attemptKey(c)]
+	return c.Err == nil && hasWork(c) && (past == nil || !past.finished(c) && past.pending == nil)
 }
 
-// hold journals a field's value, sets the field, handles the steps, and restores the field whatever came of them.
-func (r *round) hold(ctx context.Context, c runner.Change, at place) ([]*entry, error) {
-	h, err := r.readHold(ctx, c)
-	if err != nil {
+// hold sets a field, handles the steps, and restores the field whatever came of them.
+func (r *round) hold(ctx context.Context, c runner.Change, at place) (entries []*entry, err error) {
+	h := hold{object: objectOf(c), UID: c.Held.UID, Field: c.Held.Field}
+	if h.Value, err = json.Marshal(c.Held.Value); err != nil {
 		return failureOrPending(ctx, c, err)
 	}
-	if string(h.Old) == string(h.Value) {
-		return r.handleList(ctx, c.Steps, at)
-	}
-	if err := r.beforeWrite(ctx); err != nil {
-		return nil, err
-	}
-	err = r.journal.update(ctx, func() bool {
-		r.journal.holds = append(r.journal.holds, h)
-		return true
-	})
-	if err != nil {
-		return nil, err
-	}
+	stored, _ := r.holdings.LoadOrStore(h.key(), &holding{})
+	shared := stored.(*holding)
 
-	var entries []*entry
-	if err = r.swap(ctx, h, h.Old, h.Value); err != nil {
+	took, err := r.take(ctx, shared, h)
+	if err != nil {
 		entries, err = failureOrPending(ctx, c, err)
 	} else {
-		r.writes.add(runner.Change{Subject: c.Subject}, nil, r.since)
 		entries, err = r.handleList(ctx, c.Steps, at)
-		if _, past := r.attemptAt(c); past.times == 0 {
-			past.times++
+		if _, past := r.attemptAt(c); took && !past.made {
+			past.made = true
 			entries = slices.Insert(entries, 0, &entry{Item: NewItem(c, r.success()), applied: true})
 		}
 	}
 
+	shared.Lock()
+	defer shared.Unlock()
+	if shared.users--; shared.users > 0 || shared.taken == nil {
+		return entries, err
+	}
+	h, shared.taken = *shared.taken, nil
 	if restoreErr := r.restore(ctx, h); restoreErr != nil {
-		down := &entry{Item: stillHeld(h, runner.CodeLeftDown, restoreErr), applied: true}
-		return append(entries, down), err
+		entries = append(entries, &entry{Item: stillHeld(h, runner.CodeLeftDown, restoreErr), applied: true})
 	}
 	r.writes.add(runner.Change{Subject: c.Subject}, nil, r.since)
 	return entries, err
+}
+
+// take makes sure that a field has its held value, and tells whether it had to set it. The value to go back to is
+// read afresh, since the plan may be minutes old, and is journalled first.
+func (r *round) take(ctx context.Context, shared *holding, h hold) (bool, error) {
+	shared.Lock()
+	defer shared.Unlock()
+	shared.users++
+	current, err := r.Env.Get(ctx, h.resource(), h.Namespace, h.Name)
+	if err != nil {
+		return false, err
+	}
+	if current == nil || current.GetUID() != h.UID {
+		return false, &runner.Pending{Reason: "it was deleted after the plan", Remedy: "run again", Code: runner.CodeChanging}
+	}
+	if h.Old = fieldOf(&current.Unstructured, h.Field); string(h.Old) == string(h.Value) {
+		return false, nil
+	}
+	if err := r.beforeWrite(ctx); err != nil {
+		return false, err
+	}
+	err = r.journal.update(ctx, func() bool {
+		r.journal.holds = append(slices.DeleteFunc(r.journal.holds, h.same), h)
+		return true
+	})
+	if err != nil {
+		return false, err
+	}
+	shared.taken = &h
+	defer r.writes.add(runner.Change{Subject: h.Subject}, nil, r.since)
+	return true, r.swap(ctx, h, h.Old, h.Value)
 }
 
 func (r *run) success() Outcome {
@@ -104,21 +138,6 @@ func (r *run) success() Outcome {
 		return Planned
 	}
 	return Done
-}
-
-// readHold reads the value to go back to. It is read afresh, since the plan may be minutes old.
-func (r *run) readHold(ctx context.Context, c runner.Change) (hold, error) {
-	h := hold{object: objectOf(c), UID: c.Held.UID, Field: c.Held.Field}
-	current, err := r.Env.Get(ctx, c.Resource, c.Subject.Namespace, c.Subject.Name)
-	if err != nil {
-		return h, err
-	}
-	if current == nil || current.GetUID() != h.UID {
-		return h, &runner.Pending{Reason: "it was deleted after the plan", Remedy: "run again", Code: runner.CodeChanging}
-	}
-	h.Old = fieldOf(&current.Unstructured, h.Field)
-	h.Value, err = json.Marshal(c.Held.Value)
-	return h, err
 }
 
 func fieldOf(u *unstructured.Unstructured, field []string) json.RawMessage {

@@ -184,7 +184,7 @@ func (j *journal) close(ctx context.Context, items []Item) error {
 
 // undone says why a change is pending if an earlier run has made it already.
 func (j *journal) undone(c runner.Change) *runner.Pending {
-	if c.Apply == nil && c.Err == nil {
+	if c.Apply == nil {
 		return nil
 	}
 	for _, earlier := range j.watched[c.Subject] {

@@ -17,7 +17,7 @@ import (
 // These limits end a plan that never runs out of work.
 const (
 	maxApplies = 3    // of one change
-	maxWrites  = 100  // to one subject
+	maxPasses  = 100  // of rounds that write to one subject
 	maxRounds  = 1000 // of one plan
 )
 
@@ -37,17 +37,33 @@ type loop struct {
 	settled []*entry // what applying came to, over all rounds
 
 	mu       sync.Mutex
-	attempts map[string]*attempt // by the change's identity
+	attempts map[uint64]*attempt // by attemptKey
 }
 
 // attempt is what became of one change so far.
 type attempt struct {
 	pending *entry
-	times   int32
+	// effect is the change's Effect when it was last applied, and varied says that it was not always the same.
+	effect uint64
+	varied bool
 	// made is set once the change has been applied without an error.
-	made bool
-	// final is set for a change that is not to be applied again.
-	final atomic.Bool
+	made  bool
+	times int16
+	// once says that the change is not to be applied again.
+	once bool
+	// overwritten says that a later change of its plan undid it on purpose.
+	overwritten atomic.Bool
+}
+
+func (a *attempt) finished(c runner.Change) bool {
+	return a.once || a.overwritten.Load() && a.effect == c.Effect
+}
+
+func (a *attempt) count(c runner.Change) {
+	a.varied = a.varied || a.times > 0 && a.effect != c.Effect
+	a.times++
+	a.effect, a.once = c.Effect, c.Once
+	a.overwritten.Store(false)
 }
 
 // entry is an item, and where it came from.
@@ -57,12 +73,12 @@ type entry struct {
 	applied bool
 	// nested says that the item came out of a group, which has its own view of each object.
 	nested bool
-	// echo says that the item only repeats one of an earlier round, to hold back what follows it.
+	// echo says that the item only repeats what a group came to in an earlier round, to hold back what follows it.
 	echo bool
 }
 
 func (r *run) newLoop(group runner.Change) *loop {
-	return &loop{run: r, group: group, attempts: map[string]*attempt{}}
+	return &loop{run: r, group: group, attempts: map[uint64]*attempt{}}
 }
 
 // converge repeats plan and apply until a plan has nothing more that can be applied.
@@ -120,12 +136,15 @@ func (l *loop) keep(entries []*entry) (standing []*entry) {
 		}
 	}
 	if len(l.settled) > 0 && len(fresh) > 0 {
-		// An object that one change could not handle is no longer pending once another has.
+		// An object that one change could not handle is no longer pending once another has, unless a later plan
+		// still asks for that change.
 		fixed := map[runner.Subject]bool{}
 		for _, e := range fresh {
 			fixed[e.Subject] = fixed[e.Subject] || e.Outcome == Done
 		}
-		l.settled = slices.DeleteFunc(l.settled, func(e *entry) bool { return e.Outcome == Pending && fixed[e.Subject] })
+		l.settled = slices.DeleteFunc(l.settled, func(e *entry) bool {
+			return e.Outcome == Pending && fixed[e.Subject] && !e.nested && !e.Urgent
+		})
 	}
 	l.settled = append(l.settled, fresh...)
 	return standing

@@ -24,7 +24,7 @@ type round struct {
 	// since is the write log's clock when the plan began.
 	since int32
 	// occurrences counts the changes of each identity, so that twins in one plan are told apart.
-	occurrences map[string]int32
+	occurrences map[uint64]uint64
 
 	progress atomic.Bool // Something was applied, so the next plan may differ.
 	opaque   atomic.Bool // Something was not previewed, so the next plan of a dry run would be wrong.
@@ -39,7 +39,7 @@ type place struct {
 }
 
 func (l *loop) newRound() *round {
-	return &round{loop: l, since: l.writes.now(), occurrences: map[string]int32{}}
+	return &round{loop: l, since: l.writes.now(), occurrences: map[uint64]uint64{}}
 }
 
 // handleList goes through changes in order, and through each stretch of independent ones side by side.
@@ -131,7 +131,7 @@ func (r *round) announce(ctx context.Context, changes []runner.Change, at place)
 	var notes []Item
 	var edits []edit
 	for c := range flatten(changes, at.cluster) {
-		_, blocked := r.blockers.find(c.Subject)
+		_, blocked := r.blockers.find(c)
 		if c.Apply == nil || c.Err != nil || blocked || r.journal.undone(c) != nil {
 			continue
 		}

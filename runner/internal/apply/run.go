@@ -26,6 +26,7 @@ type run struct {
 	blockers blockers
 	journal  *journal
 	writes   writeLog
+	holdings sync.Map // of *holding, by hold.key
 
 	mu      sync.Mutex
 	noted   map[string]bool
@@ -82,7 +83,10 @@ func (r *run) work(ctx context.Context) ([]Item, error) {
 	if r.Scope == Everything && r.blockers.everything != nil {
 		return append(items, *r.blockers.everything), nil
 	}
-	entries, err := r.newLoop(runner.Change{Subject: runner.Subject{Cluster: r.Cluster}}).converge(ctx, r.withGrace(plan))
+	late, cancel := kube.Outlast(kube.ReadOnly(ctx), planGrace)
+	defer cancel()
+	whole := runner.Change{Subject: runner.Subject{Cluster: r.Cluster}}
+	entries, err := r.newLoop(whole).converge(ctx, r.startingWith(late, plan))
 	items = slices.Grow(items, len(entries))
 	for _, e := range entries {
 		items = append(items, e.Item)
@@ -94,12 +98,13 @@ func (r *run) work(ctx context.Context) ([]Item, error) {
 	return items, r.journal.close(ctx, items)
 }
 
-func (r *run) withGrace(plan func(context.Context, *runner.Env) ([]runner.Change, error)) planFunc {
+// startingWith gives the first plan of a deferrable migration a context that outlasts the deadline.
+func (r *run) startingWith(
+	late context.Context, plan func(context.Context, *runner.Env) ([]runner.Change, error),
+) planFunc {
 	first := r.Migration.Deferrable
 	return func(ctx context.Context) ([]runner.Change, error) {
 		if first {
-			late, cancel := kube.Outlast(ctx, planGrace)
-			defer cancel()
 			ctx, first = late, false
 		}
 		return plan(ctx, r.Env)

@@ -169,6 +169,19 @@ func TestOneObjectARoundFinishes(t *testing.T) {
 	assert.Len(t, w.applied, 200)
 }
 
+func TestOnePlanMayHaveManyChangesOfOneObject(t *testing.T) {
+	w := &world{}
+	outcomes(t, w.job(func() (all changes) {
+		for i := range 150 {
+			c := w.always("a")
+			c.Verb, c.Action, c.Once = "", fmt.Sprint(i), true
+			all = append(all, c)
+		}
+		return all
+	}))
+	assert.Len(t, w.applied, 150)
+}
+
 func TestOnlyToleratedWorkMayStayInAMigrationThatCannotFinishLate(t *testing.T) {
 	for code, fails := range map[runner.Code]bool{"": true, runner.CodeLater: false, runner.CodeUndone: false} {
 		job := new(world).job(func() changes { return changes{blocked("a", code)} })

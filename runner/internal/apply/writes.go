@@ -45,7 +45,7 @@ func (w *writeLog) after(subject runner.Subject, moment int32) bool {
 	return w.last(subject).at > moment
 }
 
-// count is how often an object was written to. Changes that name no object have nothing in common.
+// count is how many plans have written to an object. Changes that name no object have nothing in common.
 func (w *writeLog) count(subject runner.Subject) int32 {
 	if subject.Name == "" {
 		return 0
@@ -66,7 +66,9 @@ func (w *writeLog) add(c runner.Change, made *attempt, since int32) {
 	this := &write{paths: c.Paths, previous: w.latest[key], at: w.clock, nth: 1}
 	w.latest[key] = this
 	if this.previous != nil {
-		this.nth += this.previous.nth
+		if this.nth = this.previous.nth; this.previous.at <= since {
+			this.nth++
+		}
 	}
 	if c.Verb == "" || c.Verb == runner.VerbRun {
 		return // Nothing is known of its effect.
@@ -74,7 +76,7 @@ func (w *writeLog) add(c runner.Change, made *attempt, since int32) {
 	this.attempt = made
 	for earlier := this.previous; earlier != nil && earlier.at > since; earlier = earlier.previous {
 		if earlier.attempt != nil && overlap(earlier.paths, c.Paths) {
-			earlier.attempt.final.Store(true)
+			earlier.attempt.overwritten.Store(true)
 		}
 	}
 }

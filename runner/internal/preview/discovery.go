@@ -24,14 +24,17 @@ type definition struct {
 	}
 }
 
+func (t *transport) definitions() collection {
+	return collection{t.cluster, "apiextensions.k8s.io", "customresourcedefinitions"}
+}
+
 // plannedResources returns the resources of a group that only the plan's own CustomResourceDefinitions define.
 func (t *transport) plannedResources(group string) (resources []metav1.APIResource) {
-	definitions := collection{t.cluster, "apiextensions.k8s.io", "customresourcedefinitions"}
 	inGroup := func(key string) bool {
 		_, rest, _ := strings.Cut(key, ".")
 		return rest == group
 	}
-	for _, object := range t.picture.where(definitions, inGroup) {
+	for _, object := range t.picture.where(t.definitions(), inGroup) {
 		var crd definition
 		if !object.created || json.Unmarshal(object.data, &crd) != nil {
 			continue

@@ -57,6 +57,10 @@ func (t *transport) dryRun(r request, req *http.Request) (*answer, error) {
 		unchecked(r, why)
 		return nil, nil
 	}
+	if _, redefined := t.picture.get(t.definitions(), keyOf("", r.GroupResource().String())); redefined {
+		unchecked(r, "an earlier change of the plan edits its CustomResourceDefinition")
+		return nil, nil
+	}
 	query := req.URL.Query()
 	query.Set("dryRun", "All")
 	req.URL.RawQuery = query.Encode()

@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/cozystack/cozymigrate/internal/kube"
 )
 
 type transport struct {
@@ -59,8 +61,13 @@ func (t *transport) parse(req *http.Request) request {
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	r, query := t.parse(req), req.URL.Query()
 	switch {
+	case req.Method != http.MethodGet && query.Has("dryRun"): // It is the migration's own.
+		if why := t.server.whyNoDryRun(req.Context(), r.GroupVersion()); why != "" {
+			return nil, kube.Unforeseen("what a dry run of " + r.GroupResource().String() + " would say: " + why)
+		}
+		return t.next.RoundTrip(req)
 	case req.Method != http.MethodGet:
-		asking := query.Has("dryRun") || r.Group == "authorization.k8s.io"
+		asking := r.Group == "authorization.k8s.io"
 		if req.Context().Value(writingKey{}) == nil || asking || r.Resource == "" {
 			return t.next.RoundTrip(req)
 		}
