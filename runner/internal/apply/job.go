@@ -32,6 +32,8 @@ type Job struct {
 	// Blockers are the pending items of the migrations that this one comes after. Nothing is done to their
 	// subjects, and nothing at all if one of them names no object.
 	Blockers []Item
+	// Afresh makes edits again even if a source has undone them before. The others stay watched.
+	Afresh bool
 	// Blind says, in a dry run, that earlier changes were not previewed. A plan that then fails is only unknown.
 	Blind bool
 	// Picture, in a dry run, is what Env's clients are wrapped in. Tenants' clients share it.

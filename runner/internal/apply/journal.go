@@ -1,11 +1,11 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -107,7 +107,9 @@ func (j *journal) store(ctx context.Context, key string, s stored) error {
 		return j.job.Store.Save(ctx, key+j.job.Cluster, nil)
 	}
 	s.Format = journalFormat
-	slices.SortFunc(s.Edits, func(a, b edit) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(s.Edits, func(a, b edit) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
 	return j.job.Store.Save(ctx, key+j.job.Cluster, s)
 }
 
@@ -163,15 +165,18 @@ func (j *journal) close(ctx context.Context, items []Item) error {
 		left[item.Subject] = item.Code
 	}
 	if j.job.Migration.Recheck {
-		var watched stored
+		all := map[string]edit{}
 		for _, edits := range j.watched {
-			watched.Edits = append(watched.Edits, edits...)
-		}
-		for _, e := range j.edits {
-			if code, isPending := left[e.Subject]; !e.begun && (!isPending || code.Tolerated()) {
-				watched.Edits = append(watched.Edits, *e)
+			for _, e := range edits {
+				all[e.identity()] = e
 			}
 		}
+		for identity, e := range j.edits {
+			if code, isPending := left[e.Subject]; !e.begun && (!isPending || code.Tolerated()) {
+				all[identity] = *e
+			}
+		}
+		watched := stored{Edits: slices.Collect(maps.Values(all))}
 		if err := j.store(ctx, WatchedKey, watched); err != nil {
 			return err
 		}
@@ -184,7 +189,7 @@ func (j *journal) close(ctx context.Context, items []Item) error {
 
 // undone says why a change is pending if an earlier run has made it already.
 func (j *journal) undone(c runner.Change) *runner.Pending {
-	if c.Apply == nil {
+	if c.Apply == nil || j.job.Afresh {
 		return nil
 	}
 	for _, earlier := range j.watched[c.Subject] {

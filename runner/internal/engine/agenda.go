@@ -8,6 +8,7 @@ import (
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/apply"
+	"github.com/cozystack/cozymigrate/runner/internal/history"
 )
 
 // agenda is what `up` has to do, besides recovery.
@@ -114,6 +115,18 @@ func (s *session) addCheck(a *agenda, version int) {
 	a.check.From, a.check.Deferrable = apply.Unnumbered, true
 	if i := slices.IndexFunc(s.steps, isTwin); i >= 0 && s.steps[i].From < min(version, s.target) {
 		a.check.From = s.steps[i].From
+	}
+	// Under another set or counter the check had another number. What it left there is still its own to finish.
+	numbers := []int{apply.Unnumbered}
+	for _, m := range s.migrations() {
+		if isTwin(step{Migration: m, builtin: true}) && m.From < min(version, s.target) {
+			numbers = append(numbers, m.From)
+		}
+	}
+	for _, from := range numbers {
+		if s.history.Lookup(history.ID{From: from, Name: a.check.Name}).Unfinished() {
+			a.check.From = from
+		}
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/runner/internal/history"
 )
@@ -133,8 +135,11 @@ func (s *session) choiceIsNew() bool {
 	if otherwise == "" {
 		otherwise = s.defaultSet().Name
 	}
-	dropsFolder := s.history.Choice.Folder && s.Choice.Folder && !s.hasFolder()
-	return s.Choice.Set != "" && s.Choice.Set != otherwise || dropsFolder
+	remembered := s.history.Choice
+	otherFolder := remembered.Folder != s.hasFolder() && (s.Choice.Folder || s.hasFolder())
+	otherStamping := s.Choice.ScriptsStamp != nil &&
+		*s.Choice.ScriptsStamp != ptr.Deref(remembered.ScriptsStamp, s.set.ScriptsStamp)
+	return s.Choice.Set != "" && s.Choice.Set != otherwise || otherFolder || otherStamping
 }
 
 // guard refuses to run or pass the default set's migrations on a cluster that the set is not meant for.

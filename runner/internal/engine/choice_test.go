@@ -146,8 +146,10 @@ func TestTheGuardRefusesADefaultThatNobodyChose(t *testing.T) {
 		assert.Zero(t, w.Writes()+w.locks, name)
 		assert.Equal(t, status.Event{Warning: true, Reason: "Refused", Message: err.Error()}, w.lastEvent(), name)
 		assert.Equal(t, err.Error(), w.published.Obstacle, name)
+		w.events = nil
 		_, err = w.engine().Rerun(t.Context(), 2)
 		assert.ErrorContains(t, err, "--builtin=second", name)
+		assert.Len(t, w.events, 1, name)
 	}
 }
 
@@ -277,4 +279,31 @@ func TestTheCheckTakesThePlaceOfItsTwinOnly(t *testing.T) {
 		assert.Equal(t, []string{"check"}, w.mustUp(), "it runs above the target too")
 		assert.Equal(t, 7, w.published.Version)
 	}
+}
+
+func TestTheCheckFinishesWhatItLeftUnderAnotherSet(t *testing.T) {
+	w := newWorld(t, "7")
+	twin := w.migration(1)
+	w.Sets = []Set{{Name: "first", Migrations: []runner.Migration{twin}}, {Name: "second"}}
+	w.Check = &Check{Twin: func(m runner.Migration) bool { return m.From == 1 }, Migration: twin}
+	w.Choice.Target, w.trouble["1"] = new(7), notNow
+	w.mustUp()
+	assert.Equal(t, 1, w.status().PendingCount)
+
+	w.Choice.Set = "second"
+	clear(w.trouble)
+	w.mustUp()
+	assert.Zero(t, w.status().PendingCount)
+}
+
+func TestARunWithNothingToDoRemembersHowScriptsStamp(t *testing.T) {
+	w := withScripts(t, "2", 1)
+	w.mustUp()
+	w.Choice.ScriptsStamp = new(true)
+	w.mustUp()
+
+	w.Choice.ScriptsStamp = nil
+	s, err := w.engine().open(t.Context())
+	require.NoError(t, err)
+	assert.True(t, s.scriptsStamp)
 }

@@ -47,7 +47,12 @@ func (e *Engine) Rerun(ctx context.Context, from int) (*Report, error) {
 func (s *session) stepToRerun(ctx context.Context, from int) (step, error) {
 	step, found := s.stepAt(from)
 	if found {
-		return step, s.guard(ctx, from, from+1)
+		err := s.guard(ctx, from, from+1)
+		if err != nil {
+			s.refuse(ctx, err)
+			s.publishUnlocked(ctx)
+		}
+		return step, err
 	}
 	if s.flaw != nil {
 		return step, s.flaw

@@ -36,11 +36,8 @@ func (s *session) perform(ctx context.Context, t task) performed {
 	tenants := s.Tenants
 	tenants.Retry = t.command == history.CommandUp && s.history.Lookup(t.id()).Unfinished()
 	tenants.Untracked = s.history.IsUntracked(t.id())
-	if !tenants.Retry {
-		s.history.Forget(t.id(), apply.WatchedKey)
-	}
 	job := s.job(ctx, t.step, apply.Everything)
-	job.Blockers = s.blockers(t.step)
+	job.Blockers, job.Afresh = s.blockers(t.step), !tenants.Retry
 
 	if !s.DryRun {
 		if err := s.recordStart(ctx, t); err != nil {

@@ -163,6 +163,9 @@ func (s *session) unrecordedState(step step, version int) (state apply.Outcome, 
 	if step.From < s.history.InstalledAt {
 		return status.NotNeeded, fmt.Sprintf("installed at version %d", s.history.InstalledAt)
 	}
+	if began := s.history.Began(version); step.From < began {
+		return status.RanEarlier, fmt.Sprintf("ran before the history began at version %d", began)
+	}
 	for _, other := range s.history.Records {
 		if other.From == step.From && !other.Broken() {
 			return status.NeverRun, fmt.Sprintf("number %d ran as %s; %s", step.From, other.Name, advice)
@@ -170,9 +173,6 @@ func (s *session) unrecordedState(step step, version int) (state apply.Outcome, 
 	}
 	if s.history.StampedPast(step.From) {
 		return status.NeverRun, "`stamp` passed it; " + advice
-	}
-	if began := s.history.Began(version); step.From < began {
-		return status.RanEarlier, fmt.Sprintf("ran before the history began at version %d", began)
 	}
 	return status.RanElsewhere, "another runner took the counter past it"
 }

@@ -239,3 +239,31 @@ func TestAnEditThatWasUndone(t *testing.T) {
 	w.mustUp()
 	assert.Equal(t, apply.Done, w.state(1).State)
 }
+
+func TestStampingBackAndForthAdvisesNoOldScript(t *testing.T) {
+	w := withScripts(t, "5", 4)
+	w.stamp(2)
+	w.stamp(5)
+	assert.Equal(t, status.RanEarlier, w.state(3).State)
+}
+
+func TestRunningAMigrationAgainKeepsItsEditsWatched(t *testing.T) {
+	w := newWorld(t, "1")
+	m := w.migration(1)
+	m.Recheck = true
+	m.Plan = func(context.Context, *runner.Env) ([]runner.Change, error) {
+		changes := w.change("1")
+		for i := range changes {
+			changes[i].Source = "Flux"
+		}
+		return changes, nil
+	}
+	w.builtin(m)
+	w.mustUp()
+	_, err := w.engine().Rerun(t.Context(), 1)
+	require.NoError(t, err)
+
+	w.done["1"] = false
+	assert.Empty(t, w.mustUp())
+	assert.Equal(t, 1, w.status().PendingCount)
+}
