@@ -45,12 +45,14 @@ func Require(condition string, vars Vars, otherwise Pending) Edit {
 type Query struct {
 	expression string
 	// key tells apart queries that differ in their variables.
-	key    string
-	code   *gojq.Code
-	names  []string
-	values []any
-	err    error // why With could not bind a value
-	shared *evaluation
+	key string
+	// takesFirst ignores every result but the first, as JQ and Require do.
+	takesFirst bool
+	code       *gojq.Code
+	names      []string
+	values     []any
+	err        error // why With could not bind a value
+	shared     *evaluation
 }
 
 // evaluation is what the copies of a query share. They take turns, because jq's del writes to every mapping that it
@@ -62,6 +64,7 @@ type evaluation struct {
 }
 
 // Compile checks a jq expression that may use the named $variables. Each is null until With binds it.
+// An expression that turns out to give several results is an error.
 func Compile(expression string, variables ...string) (*Query, error) {
 	q := &Query{expression: expression, key: expression, values: make([]any, len(variables)), shared: &evaluation{}}
 	for _, name := range variables {
@@ -83,6 +86,7 @@ func compileWith(expression string, vars Vars) (*Query, error) {
 	if err != nil {
 		return nil, err
 	}
+	q.takesFirst = true
 	for _, name := range names {
 		q = q.With(name, vars[name])
 	}
@@ -125,13 +129,13 @@ func fingerprint(value any) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(data))
 }
 
-// Holds tells whether the first result for an object is neither false nor null. A nil object is null.
+// Holds tells whether the result for an object is neither false nor null. A nil object is null.
 func (q *Query) Holds(ctx context.Context, o *Object) (bool, error) {
 	result, err := q.run(ctx, o)
 	return isTrue(result), err
 }
 
-// Ask decodes the first result for an object into a Go value, as encoding/json does. No result is null.
+// Ask decodes the result for an object into a Go value, as encoding/json does. No result is null.
 func (q *Query) Ask(ctx context.Context, o *Object, into any) error {
 	result, err := q.run(ctx, o)
 	if err != nil {
@@ -177,7 +181,7 @@ func isTrue(result any) bool { return result != nil && result != false }
 
 var errEndless = errors.New("it does not end; correct the migration")
 
-// run gives a copy of the first result.
+// run gives a copy of the result.
 func (q *Query) run(ctx context.Context, input any) (any, error) {
 	if q.err != nil {
 		return nil, q.err
@@ -191,7 +195,17 @@ func (q *Query) run(ctx context.Context, input any) (any, error) {
 	if !q.shared.endless {
 		ctx, cancel := context.WithTimeoutCause(ctx, queryLimit, errEndless)
 		defer cancel()
-		result, _ := q.code.RunWithContext(ctx, input, q.values...).Next()
+		results := q.code.RunWithContext(ctx, input, q.values...)
+		result, _ := results.Next()
+		if _, failed := result.(error); !failed && !q.takesFirst {
+			if next, more := results.Next(); more {
+				if _, failed := next.(error); !failed {
+					return nil, fmt.Errorf("jq expression %q gives several results; "+
+						"make them one with any(...), all(...) or [...], and join edits with |", q.expression)
+				}
+				result = next
+			}
+		}
 		if _, failed := result.(error); !failed {
 			if result, err = fromGo(result); err == nil {
 				return result, nil
