@@ -43,10 +43,12 @@ func resizeInGo(old, size string) runner.Migration {
 		}
 		return unstructured.SetNestedField(u.Object, size, "data", "size")
 	}
-	return runner.Migration{From: 1, Name: "resize", Plan: func(_ context.Context, env *runner.Env) ([]runner.Change, error) {
+	plan := func(_ context.Context, env *runner.Env) ([]runner.Change, error) {
 		each := func(_ context.Context, o *runner.Object) runner.Change { return o.Edit(resize) }
-		return []runner.Change{env.ForEach(corev1.SchemeGroupVersion.WithResource("configmaps"), "", "app=redis", each)}, nil
-	}}
+		configMaps := corev1.SchemeGroupVersion.WithResource("configmaps")
+		return []runner.Change{env.ForEach(configMaps, "", "app=redis", each)}, nil
+	}
+	return runner.Migration{From: 1, Name: "resize", Plan: plan}
 }
 
 const resizeInYAML = `steps:
@@ -75,7 +77,8 @@ func BenchmarkYAMLAgainstGo(b *testing.B) {
 	for i, language := range strings.Fields("warm-up go yaml yaml go yaml go go yaml") {
 		old, size, namespace := fmt.Sprint(i), fmt.Sprint(i+1), fmt.Sprint("run-", i)
 		platform.SetVersion(b, cluster, namespace, "1")
-		args := []string{"up", "--kubeconfig", cluster.Kubeconfig, "-n", namespace, "--storage-versions=off", "-o", "json"}
+		args := []string{"up", "--kubeconfig", cluster.Kubeconfig, "-n", namespace, "--storage-versions=off", "-o",
+			"json"}
 		if language == "yaml" {
 			dir := b.TempDir()
 			write(b, dir, "1-resize.yaml", fmt.Sprintf(resizeInYAML, old, size))

@@ -55,7 +55,8 @@ func TestListsAreNotReadForEachObject(t *testing.T) {
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: %[1]s, labels: {site: lists}}}
 ---
-{apiVersion: v1, kind: ConfigMap, metadata: {name: b, namespace: %[1]s, labels: {site: lists}}}`, fmt.Sprint("lists-", i))
+{apiVersion: v1, kind: ConfigMap, metadata: {name: b, namespace: %[1]s, labels: {site: lists}}}`,
+			fmt.Sprint("lists-", i))
 	})
 	write(t, s.dir, "1-a.yaml", `steps:
   - resource: configmaps
@@ -90,7 +91,8 @@ func TestAWaitSeesItsListsChange(t *testing.T) {
   - {resource: cm, namespace: wait, name: owner, delete: orphan}
   - {resource: cm, namespace: wait, name: owner, wait: . == null}`)
 	// The wait reads its lists and then the object, so the Secret goes only after it was seen to exist.
-	proxy := s.Proxy(t, testbed.Before(http.MethodGet, "/configmaps/owner", func() { s.Delete(t, "v1", "Secret", "wait/busy") }))
+	proxy := s.Proxy(t,
+		testbed.Before(http.MethodGet, "/configmaps/owner", func() { s.Delete(t, "v1", "Secret", "wait/busy") }))
 
 	binary.OK(t, proxy.Kubeconfig, s.args("up")...)
 	assert.Nil(t, s.data("owner"))
@@ -100,7 +102,8 @@ func TestAWaitSeesItsListsChange(t *testing.T) {
 func TestAnUndoneEditOfValuesIsPending(t *testing.T) {
 	s := newSite(t, "undone")
 	const release = `{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease,
-  metadata: {name: app, namespace: undone, labels: {kustomize.toolkit.fluxcd.io/name: apps, kustomize.toolkit.fluxcd.io/namespace: flux}},
+  metadata: {name: app, namespace: undone,
+    labels: {kustomize.toolkit.fluxcd.io/name: apps, kustomize.toolkit.fluxcd.io/namespace: flux}},
   spec: {interval: 1m, chartRef: {kind: HelmChart, name: app}, values: {old: 1, other: 2}}}`
 	s.Apply(t, release)
 	write(t, s.dir, "1-a.yaml", "deferrable: true\nsteps: [{resource: hr, namespace: undone, values: del(.old)}]")

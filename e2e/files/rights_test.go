@@ -23,7 +23,8 @@ import (
 type rules struct{ ExtraRules, NamespaceRules []rbacv1.PolicyRule }
 
 func printedRules(t *testing.T, dir string) (printed rules) {
-	require.NoError(t, yaml.UnmarshalStrict([]byte(offline(t, "rbac", "--migrations", dir).Expect(t, 0).Stdout), &printed))
+	require.NoError(t,
+		yaml.UnmarshalStrict([]byte(offline(t, "rbac", "--migrations", dir).Expect(t, 0).Stdout), &printed))
 	return printed
 }
 
@@ -43,7 +44,8 @@ func TestTheExampleUpgradesThroughItsHookUnderThePrintedRules(t *testing.T) {
 	release := helm.Release{Cluster: s.Cluster, Namespace: "notes", Name: "notes", Chart: filepath.Join(example, "v1")}
 	release.Deploy(t, "replicas: 0")
 	s.Patch(t, "v1", "ConfigMap", "notes/notes-settings", `{"data": {"title": "Recipes"}}`)
-	s.Apply(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: pancakes, namespace: notes, labels: {notebook: breakfast}}}")
+	s.Apply(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: pancakes, namespace: notes,
+  labels: {notebook: breakfast}}}`)
 
 	// This is what `helm dependency build` does.
 	release.Chart = t.TempDir()
@@ -63,7 +65,8 @@ func TestTheExampleUpgradesThroughItsHookUnderThePrintedRules(t *testing.T) {
 // recordKeeping is what the chart grants to every run, but for the names of the ConfigMaps.
 var recordKeeping = []rbacv1.PolicyRule{
 	{APIGroups: []string{""}, Resources: []string{"configmaps", "events"}, Verbs: []string{"get", "create", "update"}},
-	{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: []string{"get", "create", "update"}},
+	{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"},
+		Verbs: []string{"get", "create", "update"}},
 }
 
 // underPrintedRules returns a kubeconfig for a new account that may do only what `rbac` prints, and keep records.
@@ -100,22 +103,27 @@ func TestEachVerbRunsUnderThePrintedRules(t *testing.T) {
 	old := helm.Release{Cluster: s.Cluster, Namespace: "shop", Name: "old", Chart: t.TempDir()}
 	write(t, old.Chart, "Chart.yaml", "{apiVersion: v2, name: old, version: 1.0.0}")
 	for _, name := range []string{"kept", "moved", "dropped"} {
-		write(t, old.Chart, "templates/"+name+".yaml", "{apiVersion: v1, kind: ServiceAccount, metadata: {name: "+name+"}}")
+		write(t, old.Chart, "templates/"+name+".yaml",
+			"{apiVersion: v1, kind: ServiceAccount, metadata: {name: "+name+"}}")
 	}
 	old.Deploy(t, "")
 	s.Apply(t, `
 {apiVersion: v1, kind: Service, metadata: {name: web, namespace: shop}, spec: {type: LoadBalancer, ports: [{port: 80}]}}
 ---
-{apiVersion: v1, kind: Secret, metadata: {name: values, namespace: shop}, stringData: {values.yaml: "old: 1\nother: 2\n"}}
+{apiVersion: v1, kind: Secret, metadata: {name: values, namespace: shop},
+  stringData: {values.yaml: "old: 1\nother: 2\n"}}
 ---
 {apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {name: app, namespace: shop},
-  spec: {interval: 1m, chartRef: {kind: HelmChart, name: app}, values: {old: 1}, valuesFrom: [{kind: Secret, name: values}]}}`)
+  spec: {interval: 1m, chartRef: {kind: HelmChart, name: app}, values: {old: 1},
+    valuesFrom: [{kind: Secret, name: values}]}}`)
 
 	for i, step := range []string{
-		`{resource: svc, namespace: shop, name: web, with: {all: {resource: hr}}, edit: '.metadata.labels.a = $all[0].kind'}`,
+		`{resource: svc, namespace: shop, name: web, with: {all: {resource: hr}},
+		  edit: '.metadata.labels.a = $all[0].kind'}`,
 		`{resource: svc, name: web, edit: '.status.loadBalancer.ingress = [{hostname: "a.example.com"}]'}`,
 		`{resource: hr, namespace: shop, name: app, values: del(.old)}`,
-		`{resource: secrets, namespace: shop, name: values, copy: .metadata.name = "copy" | .kind = "ConfigMap" | del(.type)}`,
+		`{resource: secrets, namespace: shop, name: values,
+		  copy: .metadata.name = "copy" | .kind = "ConfigMap" | del(.type)}`,
 		`{create: {apiVersion: v1, kind: Secret, metadata: {name: mine}}}`,
 		`{resource: secrets, namespace: $NAMESPACE, name: mine, delete: true}`,
 		`{resource: sa, namespace: shop, name: kept, keep: true}`,

@@ -35,7 +35,7 @@ func (a *app) loadFolder(catalog engine.Catalog, chosen string) (yamlfile.Folder
 	return folder, nil
 }
 
-// chosenFiles returns the YAML migrations that the flags choose. With a folder, that takes in a set only if it is named.
+// chosenFiles returns the YAML migrations that the flags choose. With a folder, a set counts only if named.
 func (a *app) chosenFiles(catalog engine.Catalog, chosen string) (all yamlfile.Folder, err error) {
 	if a.sequence.folder != "" {
 		if all, err = a.loadFolder(catalog, chosen); err != nil {

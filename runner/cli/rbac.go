@@ -57,7 +57,8 @@ func (a *app) rules(source fleet.Source) (yamlfile.Rules, error) {
 		return rules, engine.UsageError{Err: err}
 	}
 	for _, doubt := range rules.Doubts {
-		a.log.Warn("the rules may fall short", "at", doubt.Position.String(), "cause", doubt.Cause, "remedy", doubt.Remedy)
+		a.log.Warn("the rules may fall short", "at", doubt.Position.String(), "cause", doubt.Cause, "remedy",
+			doubt.Remedy)
 	}
 	if scripts, code := len(catalog.Scripts), len(a.setInUse(chosen).Migrations); scripts+code > 0 {
 		a.log.Warn("the rules cover only the migrations in YAML", "scripts", scripts, "inGo", code)

@@ -46,7 +46,8 @@ func object(apiVersion, kind, name, metadata, rest string) string {
 	if namespace, short, namespaced := strings.Cut(name, "/"); namespaced {
 		name = short + ", namespace: " + namespace
 	}
-	return fmt.Sprintf("\n---\n{apiVersion: %s, kind: %s, metadata: {name: %s, %s}, %s}", apiVersion, kind, name, metadata, rest)
+	return fmt.Sprintf("\n---\n{apiVersion: %s, kind: %s, metadata: {name: %s, %s}, %s}", apiVersion, kind, name,
+		metadata, rest)
 }
 
 func configMap(name, labels, data string) string {
@@ -59,14 +60,18 @@ func data(c *runnertest.Cluster, name string) any {
 
 func TestAFileMakesTheSameChangesAsGo(t *testing.T) {
 	c := shared.Turn(t)
-	c.Apply(configMap("default/small", "app: redis", "size: small") + configMap("other/small", "app: redis", "size: small") +
+	c.Apply(configMap("default/small", "app: redis", "size: small") +
+		configMap("other/small", "app: redis", "size: small") +
 		configMap("default/large", "app: redis", "size: large") + configMap("default/unlabelled", "", "size: small"))
-	inGo := runner.Migration{From: 1, Name: "go", Plan: func(_ context.Context, env *runner.Env) ([]runner.Change, error) {
+	inGo := runner.Migration{From: 1, Name: "go"}
+	inGo.Plan = func(_ context.Context, env *runner.Env) ([]runner.Change, error) {
 		edit := runner.JQ(`(.data.size | select(. == "small")) = "medium"`, nil)
 		each := func(_ context.Context, o *runner.Object) runner.Change { return o.Edit(edit) }
-		return []runner.Change{env.ForEach(corev1.SchemeGroupVersion.WithResource("configmaps"), "", "app=redis", each)}, nil
-	}}
-	m := load(t, `steps: [{resource: cm, labels: app=redis, where: .data.size == "small", edit: .data.size = "medium"}]`)
+		configMaps := corev1.SchemeGroupVersion.WithResource("configmaps")
+		return []runner.Change{env.ForEach(configMaps, "", "app=redis", each)}, nil
+	}
+	m := load(t,
+		`steps: [{resource: cm, labels: app=redis, where: .data.size == "small", edit: .data.size = "medium"}]`)
 
 	want := c.Plan(inGo)
 	require.Len(t, want.Changes, 2)
@@ -106,20 +111,24 @@ steps:
 func TestAnUnmetRequirementHoldsBackLaterStepsButNoOtherObject(t *testing.T) {
 	c := shared.Turn(t)
 	widget := func(name string) string { return object("example.com/v1", "Widget", name, "", "") }
-	c.Apply(configMap("default/a", "app: shop", "x: a") + configMap("other/b", "app: shop", "x: b") + widget("default/w"))
+	c.Apply(configMap("default/a", "app: shop", "x: a") + configMap("other/b", "app: shop", "x: b") +
+		widget("default/w"))
 	m := load(t, `
 deferrable: true
 steps:
   - resource: configmaps
     labels: app=shop
-    with: {widgets: {resource: widgets}, all: {resource: widgets, namespace: "*"}, none: {resource: nope.x.io, optional: true}}
+    with:
+      widgets: {resource: widgets}
+      all: {resource: widgets, namespace: "*"}
+      none: {resource: nope.x.io, optional: true}
     require: {that: '$widgets | length > 0', why: it has no widget, fix: add one}
-    edit: .data.seen = ([$widgets[].metadata.name, ($none | tojson), ($all | type)] | join(" "))
+    edit: .data.seen = ([$widgets[].metadata.name, ($none | tojson), ($all | length | tojson)] | join(" "))
   - {resource: configmaps, name: a, delete: true}`)
 
 	result := c.Run(m)
 	require.NoError(t, result.Err)
-	assert.Equal(t, map[string]any{"x": "a", "seen": "w [] array"}, data(c, "default/a"))
+	assert.Equal(t, map[string]any{"x": "a", "seen": "w [] 1"}, data(c, "default/a"))
 	assert.Equal(t, []string{
 		"ConfigMap/other/b: it has no widget; add one",
 		"configmaps: it comes after ConfigMap/other/b, which is pending; resolve that first",
@@ -127,7 +136,7 @@ steps:
 
 	c.Apply(widget("other/v"))
 	assert.Empty(t, c.Run(m).Pending)
-	assert.Equal(t, map[string]any{"x": "b", "seen": "v [] array"}, data(c, "other/b"))
+	assert.Equal(t, map[string]any{"x": "b", "seen": "v [] 2"}, data(c, "other/b"))
 	assert.Nil(t, c.Get("v1", "ConfigMap", "default/a"))
 }
 
@@ -136,7 +145,7 @@ func TestAStepThatCouldNeverFinishIsRefusedBeforeItWrites(t *testing.T) {
 	c.Apply(configMap("default/a", "app: shop", `"n": "1"`))
 	before := c.Get("v1", "ConfigMap", "default/a")
 	for step, says := range map[string]string{
-		`edit: .data.n += "0"`:                          "1-test.yaml:1: the edit would change its own result again, at .data.n",
+		`edit: .data.n += "0"`:                          ":1: the edit would change its own result again, at .data.n",
 		`edit: del(.data.n), require: {that: .data.n}`:  "and not meet `require`",
 		`edit: '.data = {m: (.data.n | ascii_upcase)}'`: "would fail on the edit's own result",
 		`edit: .data.n`:                                 "must give the edited object",
@@ -164,8 +173,10 @@ func TestResourcesAreFoundByDiscovery(t *testing.T) {
 		return load(t, "steps: [{"+selection+", edit: .seen = true}]")
 	}
 
-	assert.Equal(t, []string{"Gadget/g: set .seen", "Widget/default/w: set .seen"}, c.Plan(plan(`resource: "*.example.com"`)).Changes)
-	assert.Equal(t, []string{"Widget/default/w: set .seen"}, c.Plan(plan(`resource: "*.example.com", namespace: default`)).Changes)
+	assert.Equal(t, []string{"Gadget/g: set .seen", "Widget/default/w: set .seen"},
+		c.Plan(plan(`resource: "*.example.com"`)).Changes)
+	assert.Equal(t, []string{"Widget/default/w: set .seen"},
+		c.Plan(plan(`resource: "*.example.com", namespace: default`)).Changes)
 	assert.Equal(t, []string{"Gadget/g: set .seen"}, c.Plan(plan(`resource: Gadget.v1.example.com, name: g`)).Changes)
 	assert.Equal(t, runnertest.Result{}, c.Run(plan(`resource: widgets, namespace: default, name: w, labels: absent`)))
 	assert.Equal(t, runnertest.Result{}, c.Run(plan(`resource: sprockets.example.com, optional: true`)))
@@ -186,7 +197,8 @@ func TestAWaitIsPendingOnceTheStepIsOutOfTime(t *testing.T) {
 
 	result := waiting(`wait: 'any(.status.conditions[]; .type == "Ready")'`)
 	require.Len(t, result.Pending, 1)
-	assert.Contains(t, result.Pending[0], `Widget/default/new: any(.status.conditions[]; .type == "Ready") did not hold within 50ms`)
+	assert.Contains(t, result.Pending[0],
+		`Widget/default/new: any(.status.conditions[]; .type == "Ready") did not hold within 50ms`)
 	assert.Len(t, waiting("namespace: default, name: missing, wait: .status").Pending, 1, "it may be yet to appear")
 	assert.Equal(t, runnertest.Result{}, waiting("namespace: default, name: missing, wait: . == null"))
 }
@@ -215,29 +227,35 @@ func TestValuesOfSecretsReachNoPlanAndNoError(t *testing.T) {
 func TestValuesAreEditedWhereverTheyLive(t *testing.T) {
 	c := shared.Turn(t)
 	release := func(name, spec string) string {
-		return object(flux, "HelmRelease", name, "", "spec: {interval: 1m, chartRef: {kind: HelmChart, name: app}, "+spec+"}")
+		return object(flux, "HelmRelease", name, "",
+			"spec: {interval: 1m, chartRef: {kind: HelmChart, name: app}, "+spec+"}")
 	}
 	c.Apply(configMap("default/own", "", `values.yaml: "# Mine.\nsize: small\n"`) +
 		release("default/a", "values: {size: small}, valuesFrom: [{kind: ConfigMap, name: own}]") +
 		release("default/b", "values: {size: small}"))
 
-	result := c.Sweep(load(t, `steps: [{resource: hr, name: a, values: 'with(select(.size == "small"); .size = "medium")'}]`))
+	result := c.Sweep(load(t,
+		`steps: [{resource: hr, name: a, values: 'with(select(.size == "small"); .size = "medium")'}]`))
 	assert.Len(t, result.Changes, 2)
 	assert.Equal(t, map[string]any{"values.yaml": "# Mine.\nsize: medium\n"}, data(c, "default/own"))
 	for name, size := range map[string]string{"default/a": "medium", "default/b": "small"} {
-		assert.Equal(t, map[string]any{"size": size}, c.Get(flux, "HelmRelease", name).Object["spec"].(map[string]any)["values"])
+		assert.Equal(t, map[string]any{"size": size},
+			c.Get(flux, "HelmRelease", name).Object["spec"].(map[string]any)["values"])
 	}
 }
 
 func TestHandOverTakesEachFormOfAName(t *testing.T) {
 	c := shared.Turn(t)
-	c.Apply(configMap("default/a", "app: shop", `to: '"plain"'`) + configMap("default/b", "app: shop", `to: '"other/both"'`) +
+	c.Apply(configMap("default/a", "app: shop", `to: '"plain"'`) +
+		configMap("default/b", "app: shop", `to: '"other/both"'`) +
 		configMap("default/c", "app: shop", `to: '{"name": "fields", "namespace": "other"}'`) +
 		configMap("default/d", "app: shop", `to: "null"`))
 
-	result := c.Run(load(t, "deferrable: true\nsteps: [{resource: cm, labels: app=shop, handOver: .data.to | fromjson}]"))
+	result := c.Run(load(t,
+		"deferrable: true\nsteps: [{resource: cm, labels: app=shop, handOver: .data.to | fromjson}]"))
 	assert.ElementsMatch(t, []string{
-		"ConfigMap/default/a: hand over to release default/plain", "ConfigMap/default/b: hand over to release other/both",
+		"ConfigMap/default/a: hand over to release default/plain",
+		"ConfigMap/default/b: hand over to release other/both",
 		"ConfigMap/default/c: hand over to release other/fields",
 	}, result.Changes)
 	require.Len(t, result.Pending, 1)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/itchyny/gojq"
@@ -21,6 +20,8 @@ type expression struct {
 	query *runner.Query
 	// usesLists tells whether the step's lists must be read for it.
 	usesLists bool
+	// manyAnswers is set where it seems to give one result for each item of a list.
+	manyAnswers bool
 }
 
 func (v value) expression() *expression {
@@ -61,6 +62,12 @@ func (e *expression) compile(variables []string) {
 		e.reportUnknown(err, names)
 	default:
 		e.checkOperator(parsed)
+		e.checkCommas(parsed)
+		e.checkFolding(func(text string) error {
+			_, err := gojq.Parse(text)
+			return err
+		})
+		e.manyAnswers = givesMany(parsed)
 		if e.query, err = runner.Compile(e.text, variables...); err != nil {
 			e.refuse("does not compile: "+err.Error(), "correct it")
 		}
@@ -106,30 +113,6 @@ func (e *expression) reportUnknown(err error, variables []string) {
 	e.refuse("is not valid jq: "+err.Error(), remedy)
 }
 
-var assignments = []gojq.Operator{
-	gojq.OpAssign, gojq.OpModify, gojq.OpUpdateAdd, gojq.OpUpdateSub, gojq.OpUpdateMul, gojq.OpUpdateDiv,
-	gojq.OpUpdateMod, gojq.OpUpdateAlt,
-}
-
-// checkOperator catches = for == and the reverse. As a condition, an assignment holds for every object.
-func (e *expression) checkOperator(query *gojq.Query) {
-	isEdit := e.key == string(verbEdit) || e.key == string(verbCopy)
-	switch {
-	case query.Op == gojq.OpPipe:
-		e.checkOperator(query.Right)
-	case query.Term != nil && query.Term.Type == gojq.TermTypeQuery && len(query.Term.SuffixList) == 0:
-		e.checkOperator(query.Term.Query)
-	case isEdit && query.Op == gojq.OpEq:
-		e.refuse("ends in a comparison, so it gives true or false and not the object", "assign with =, not ==")
-	case isEdit || e.key == string(verbHandOver):
-	case query.Op == gojq.OpAnd || query.Op == gojq.OpOr:
-		e.checkOperator(query.Left)
-		e.checkOperator(query.Right)
-	case slices.Contains(assignments, query.Op):
-		e.refuse("is an assignment, which holds for every object", "compare with ==, not =")
-	}
-}
-
 var (
 	yqLiteral = regexp.MustCompile(`"(\\.|[^"\\])*"|#.*`)
 	// These operators are switched off, so they would fail only once the step had begun.
@@ -147,6 +130,7 @@ func (e *expression) checkYQ() {
 		e.refuse("is not valid yq: "+cause, "correct it; `values` takes yq, though the other verbs take jq")
 		return
 	}
+	e.checkFolding(flux.CheckExpression)
 	code := yqLiteral.ReplaceAllString(e.text, `""`)
 	if yqOutside.MatchString(code) {
 		e.refuse("cannot read the environment or files", "write the value itself")

@@ -104,7 +104,8 @@ var mistakes = []struct {
 	{inStep("delete: true", `where: .c and (.spec | .a = "b")`), 4, "compare with ==", false},
 	{inStep("handOver: new-release"), 3, `'"new-release"'`, false},
 	{inStep("edit: .a = $pods"), 3, "unknown variable $pods; bind it under `with`", false},
-	{inStep("with: {claims: {resource: pvc}}", "edit: |", "  .a = 1", "  | .b = $claim"), 6, "did you mean $claims?", false},
+	{inStep("with: {claims: {resource: pvc}}", "edit: |", "  .a = 1", "  | .b = $claim"), 6, "did you mean $claims?",
+		false},
 	{inStep("with: {my-claims: {resource: pvc}}", "edit: ."), 3, "cannot name a jq variable", false},
 	{inStep("with: {claims: {labels: a=b}}", "edit: ."), 3, "`claims` has no `resource`", true},
 	{inStep("require: {why: because}", "edit: ."), 3, "`require` has no `that`", true},
@@ -127,6 +128,13 @@ var mistakes = []struct {
 	{"steps:\n  - resource: pods\n    name: a\n   edit: .\n", 4, "not valid YAML", false},
 	{"steps:\n\t- resource: pods\n", 2, "indent with spaces", false},
 	{"steps: []\ndescription: caf\xe9\n\n", 2, "save the file as UTF-8", false},
+	{"```yaml\nsteps: []\n```\n", 1, "from Markdown", false},
+	{"description:\u00a0A.\nsteps: []\n", 2, "no-break spaces", false},
+	{"steps: [{resource: widgets.example.com., optional: true, edit: .}]", 1, "not the name of a resource", false},
+	{inStep("edit: .a = 1, .b = 2 | .c = 3"), 3, "only the first would count", false},
+	{inStep("delete: true", "where: >", "  .a # Old ones", "  and .b"), 4, "would hide all that follows", false},
+	{"steps:\n- resource: hr\n  values: >\n    del(.a) # Old\n    | del(.b)\n", 3, "would hide all that follows",
+		false},
 	{"steps: []\n<<: 3\n", 1, "<< takes a mapping", false},
 }
 
@@ -149,7 +157,8 @@ func TestAllTheMistakesOfAFolderShowAtOnce(t *testing.T) {
 		"1-a.yaml", inStep("edit: .a = $b", "lables: a"), "01-b.yml", "steps: []", "2-a.yaml", "steps: []",
 		"3_c.yaml", "steps: []", "rename.yaml", inStep("edit: ."), "4-d.yaml/inner", "")
 	for i, want := range []string{
-		"1-a.yaml:3: `edit` uses the unknown variable", "1-a.yaml:4: unknown key", "3_c.yaml:1: a migration's file must be",
+		"1-a.yaml:3: `edit` uses the unknown variable", "1-a.yaml:4: unknown key",
+		"3_c.yaml:1: a migration's file must be",
 		"4-d.yaml:1: it cannot be read", "rename.yaml:1: a migration's file must be",
 		"1-a.yaml:1: duplicate number: 01-b.yml is migration 1 too; give the newer one the next free number, 5",
 		`2-a.yaml:1: duplicate name: 1-a.yaml is named "a" too`,
@@ -161,7 +170,8 @@ func TestAllTheMistakesOfAFolderShowAtOnce(t *testing.T) {
 }
 
 func TestMistakesNeverQuoteASecret(t *testing.T) {
-	for _, value := range []string{"*hunter2", "!hunter2", "!!int hunter2", "[hunter2", "hunter2: hunter2", `"\hunter2"`} {
+	for _, value := range []string{"*hunter2", "!hunter2", "!!int hunter2", "[hunter2", "hunter2: hunter2",
+		`"\hunter2"`} {
 		text := "steps:\n  - create:\n      apiVersion: v1\n      kind: Secret\n      metadata: {name: a}\n" +
 			"      stringData:\n        password: " + value + "\n"
 		assert.NotContains(t, problemsOf(t, "1-a.yaml", text).Error(), "unter2", value)
@@ -288,7 +298,8 @@ func TestLimits(t *testing.T) {
 
 func TestOnlyADeferrableEditOfValuesIsRechecked(t *testing.T) {
 	const steps = "steps: [{resource: hr, values: '.a as $a | .b = $a | .c = \"$d env(e)\" | .load = 1'}]"
-	migrations := mustLoad(t, "1-a.yaml", steps, "2-b.yaml", "deferrable: yes\nin: tenants\ndescription: B.\n"+steps).Migrations()
+	migrations := mustLoad(t, "1-a.yaml", steps, "2-b.yaml",
+		"deferrable: yes\nin: tenants\ndescription: B.\n"+steps).Migrations()
 	assert.False(t, migrations[0].Recheck)
 	b := migrations[1]
 	assert.True(t, b.Recheck && b.Deferrable && b.InTenants)
@@ -318,6 +329,20 @@ func TestWarnsOfOvertakingADeferrableMigration(t *testing.T) {
 	assert.Equal(t, "7-reads.yaml", warnings[1].File)
 }
 
+func TestWarnsOfAConditionWithManyAnswers(t *testing.T) {
+	for condition, doubtful := range map[string]bool{
+		`.spec.containers[].name == "a"`:                      true,
+		`.a and (.spec.containers[] | .name == "a")`:          true,
+		`any(.spec.containers[]; .name == "a")`:               false,
+		`[.spec.containers[].name] | index("a")`:              false,
+		`.status.conditions[] | select(.type == "A") | .true`: false,
+		`"\(.a | split("#"))" == "b"`:                         false,
+	} {
+		warnings := mustLoad(t, "1-a.yaml", inStep("wait: '"+condition+"'")).Warnings()
+		assert.Equal(t, doubtful, len(warnings) == 1, condition)
+	}
+}
+
 func FuzzLoad(f *testing.F) {
 	f.Add(readSample(f))
 	for _, mistake := range mistakes {
@@ -340,13 +365,14 @@ func FuzzLoad(f *testing.F) {
 			case verbCreate:
 				require.NotEmpty(t, s.manifest.json)
 			case verbDelete:
-				require.True(t, s.namespace != "" || s.name != "" || s.where != nil || s.labels != nil && !s.labels.Empty())
+				require.True(t, s.namespace != "" || s.name != "" || s.where != nil ||
+					s.labels != nil && !s.labels.Empty())
 			case verbKeep:
 			default:
 				require.True(t, s.expression.query != nil || s.verb == verbValues)
 			}
 			require.True(t, s.where == nil || s.where.query != nil)
 		}
-		require.Empty(t, folder.Warnings())
+		require.LessOrEqual(t, len(folder.Warnings()), 3*len(folder[0].steps))
 	})
 }

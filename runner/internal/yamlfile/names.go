@@ -101,7 +101,8 @@ func guessResource(name string) guess {
 	}
 	group, lower := strings.ToLower(group), strings.ToLower(short)
 	for _, known := range wellKnown() {
-		answers := lower == known.Resource || strings.EqualFold(short, known.kind) || shortNames[lower] == known.Resource
+		answers := lower == known.Resource || strings.EqualFold(short, known.kind) ||
+			shortNames[lower] == known.Resource
 		if answers && (!qualified || known.Group == group) {
 			return known
 		}

@@ -111,6 +111,10 @@ func (r *reader) reportSyntax(data []byte, err error) {
 		if i := slices.IndexFunc(lines[:at], func(line []byte) bool { return !utf8.Valid(line) }); i >= 0 {
 			at = i // The parser reads on into the next lines, to find the rest of a character.
 		}
+	case strings.HasPrefix(line, "```"):
+		remedy = "remove the lines of ``` that came with it from Markdown"
+	case bytes.ContainsRune(bytes.Join(lines[max(at-1, 0):at+1], nil), '\u00a0'):
+		remedy = "replace the no-break spaces on this line or the one above with plain ones"
 	case strings.Contains(line, "{{"):
 		remedy = notTemplate
 	case strings.Contains(line[:len(line)-len(strings.TrimLeft(line, " \t"))], "\t"):

@@ -184,7 +184,8 @@ func (v value) numbersBelow(limit int) (numbers []int) {
 	return numbers
 }
 
-var resourceName = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9-]*(\.[a-zA-Z0-9-]+)*\.?|\*(\.[a-zA-Z0-9-]+)+)$`)
+// resourceName ends in a dot only where that stands for the core group.
+var resourceName = regexp.MustCompile(`^([a-zA-Z][\w-]*((\.v1)?\.)?|([a-zA-Z][\w-]*|\*)(\.[\w-]+)+)$`)
 
 func (v value) resource() string {
 	const remedy = `name one resource as kubectl does, as in deployments.apps, or a whole group, as in "*.example.com"`
@@ -197,7 +198,8 @@ func (v value) resource() string {
 }
 
 func (v value) namespace() string {
-	const remedy = `give one namespace, "*" for all, or ` + ownNamespace + " for the counter's; `where` can match several"
+	const remedy = `give one namespace, "*" for all, or ` + ownNamespace +
+		" for the counter's; `where` can match several"
 	name := v.text(remedy)
 	if name != "" && name != everyNamespace && name != ownNamespace && len(validation.IsDNS1123Label(name)) > 0 {
 		v.refuse(fmt.Sprintf("is %q, which is not the name of a namespace", name), remedy)
@@ -208,7 +210,7 @@ func (v value) namespace() string {
 func (v value) name() string {
 	const remedy = "give one name, with its namespace in `namespace`; `where` can match several"
 	name := v.text(remedy)
-	if name == "." || name == ".." || strings.ContainsAny(name, "/%*,{\n") {
+	if name == "." || name == ".." || strings.ContainsAny(name, "/%*,{ \n") {
 		v.refuse(fmt.Sprintf("is %q, which is not the name of an object", name), remedy)
 	}
 	return name

@@ -160,7 +160,8 @@ func (n *needs) addWrite(s *step, resource guess, objects right, verbs ...string
 
 func (n *needs) addCreation(s *step, resource guess, object right) {
 	if resource.unsure {
-		n.doubt(s.Position, fmt.Sprintf("%s is taken to be the plural of the kind that this creates", resource.Resource),
+		n.doubt(s.Position,
+			fmt.Sprintf("%s is taken to be the plural of the kind that this creates", resource.Resource),
 			"if it is not, correct the rule")
 	}
 	n.grant(object, "get")
@@ -186,7 +187,8 @@ func (n *needs) addCopy(s *step, originals right) {
 func (s *step) copiedAs(original guess) (copied guess, known bool) {
 	const standIn = "Original"
 	bare := &runner.Object{}
-	bare.SetGroupVersionKind(schema.GroupVersionKind{Group: original.Group, Version: "v1", Kind: cmp.Or(original.kind, standIn)})
+	bare.SetAPIVersion(schema.GroupVersion{Group: original.Group, Version: "v1"}.String())
+	bare.SetKind(cmp.Or(original.kind, standIn))
 	bare.SetNamespace("namespace")
 	bare.SetName("name")
 	query := s.expression.query
@@ -220,7 +222,9 @@ func (n *needs) rules(local bool) []rbacv1.PolicyRule {
 		if r.local != local || verbs.Len() == 0 {
 			continue
 		}
-		rule := rbacv1.PolicyRule{APIGroups: []string{r.Group}, Resources: []string{r.Resource}, Verbs: sets.List(verbs)}
+		rule := rbacv1.PolicyRule{
+			APIGroups: []string{r.Group}, Resources: []string{r.Resource}, Verbs: sets.List(verbs),
+		}
 		twin := slices.IndexFunc(rules, func(other rbacv1.PolicyRule) bool {
 			return other.ResourceNames != nil && other.APIGroups[0] == r.Group && other.Resources[0] == r.Resource &&
 				slices.Equal(other.Verbs, rule.Verbs)

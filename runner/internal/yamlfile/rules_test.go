@@ -42,10 +42,12 @@ func TestRulesGrantOnlyWhatTheStepsUse(t *testing.T) {
 			"list persistentvolumes; here get,list configmaps; here list persistentvolumeclaims",
 		`{resource: cm, namespace: $NAMESPACE, name: a, copy: .metadata.name = "b"}`:      "here create,get configmaps",
 		`{resource: cm, namespace: $NAMESPACE, name: a, copy: .metadata.namespace = "b"}`: "create,get configmaps",
-		`{resource: cm, copy: .kind = "Secret"}`:                                          "list configmaps; create,get secrets",
-		`{create: {apiVersion: v1, kind: Secret, metadata: {name: a}}}`:                   "here create secrets; here get secrets a",
+
+		`{resource: cm, copy: .kind = "Secret"}`:                        "list configmaps; create,get secrets",
+		`{create: {apiVersion: v1, kind: Secret, metadata: {name: a}}}`: "here create secrets; here get secrets a",
 		`{resource: hr, namespace: $NAMESPACE, values: del(.a)}`: dryRuns +
-			"here get,patch configmaps; here get,patch secrets; here get,list,patch helmreleases.helm.toolkit.fluxcd.io",
+			"here get,patch configmaps; here get,patch secrets; " +
+			"here get,list,patch helmreleases.helm.toolkit.fluxcd.io",
 	} {
 		rules, err := mustLoad(t, "1-a.yaml", "steps: ["+steps+"]").Rules(clusters)
 		require.NoError(t, err)

@@ -29,7 +29,8 @@ func (s selection) find(ctx context.Context, env *runner.Env) ([]target, error) 
 	case errors.Is(err, runner.ErrNotInstalled) && s.optional:
 		return nil, nil
 	case errors.Is(err, runner.ErrNotInstalled):
-		return nil, fmt.Errorf("%s: %w; correct the name, or add `optional: true` if a cluster may lack it", s.source, err)
+		return nil,
+			fmt.Errorf("%s: %w; correct the name, or add `optional: true` if a cluster may lack it", s.source, err)
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", s.source, err)
 	}
@@ -77,7 +78,8 @@ func (t target) matches(o metav1.Object) bool {
 func (t target) each(ctx context.Context) iter.Seq2[*runner.Object, error] {
 	return func(yield func(*runner.Object, error) bool) {
 		if t.single() {
-			if o, err := t.env.Get(ctx, t.GroupVersionResource, t.namespace, t.name); err != nil || o != nil && t.matches(o) {
+			o, err := t.env.Get(ctx, t.GroupVersionResource, t.namespace, t.name)
+			if err != nil || o != nil && t.matches(o) {
 				yield(o, err)
 			}
 			return

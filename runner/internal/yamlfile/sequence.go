@@ -24,7 +24,8 @@ func (f Folder) Gaps(others []int) (problems Problems) {
 			continue
 		}
 		problems = append(problems, Problem{
-			Position{file.Path, 1}, fmt.Sprintf("migration %d is missing: %d is followed by %d", before+1, before, after),
+			Position{file.Path, 1},
+			fmt.Sprintf("migration %d is missing: %d is followed by %d", before+1, before, after),
 			fmt.Sprintf("renumber what has not been released, or fill the gap with files such as %d-unused.yaml "+
 				"that hold `steps: []`", before+1),
 		})
@@ -32,8 +33,17 @@ func (f Folder) Gaps(others []int) (problems Problems) {
 	return problems
 }
 
-// Warnings reports each migration that could overtake a deferrable one on the same resource.
-func (f Folder) Warnings() (warnings Problems) {
+// Warnings reports what is likely to be a mistake.
+func (f Folder) Warnings() Problems {
+	warnings := f.overtakings()
+	for _, file := range f {
+		warnings = append(warnings, file.doubtfulConditions()...)
+	}
+	return warnings
+}
+
+// overtakings reports each migration that could run before a deferrable one on the same resource has finished.
+func (f Folder) overtakings() (warnings Problems) {
 	follows := map[int][]int{} // for each migration, all that it comes after, also by way of others
 	for i, file := range f {
 		for _, earlier := range file.after {
@@ -42,7 +52,8 @@ func (f Folder) Warnings() (warnings Problems) {
 		slices.Sort(follows[file.From])
 		follows[file.From] = slices.Compact(follows[file.From])
 		for _, earlier := range f[:i] {
-			if !earlier.deferrable || earlier.inTenants != file.inTenants || slices.Contains(follows[file.From], earlier.From) {
+			ordered := !earlier.deferrable || slices.Contains(follows[file.From], earlier.From)
+			if ordered || earlier.inTenants != file.inTenants {
 				continue
 			}
 			if s, resource := file.firstToUse(earlier); s != nil {

@@ -55,7 +55,8 @@ func (v versions) compare(f field) (differences []string) {
 	untouched := v.stored != nil && reflect.DeepEqual(f.want, f.written) && reflect.DeepEqual(f.got, f.stored)
 	// Without the server's word on a new object, its defaults cannot be told from the migration's work.
 	unknowable := v.stored == nil && v.normal == nil && f.want == nil
-	if untouched || unknowable || reflect.DeepEqual(f.want, f.got) || f.got != nil && reflect.DeepEqual(f.normal, f.got) {
+	expected := reflect.DeepEqual(f.want, f.got) || f.got != nil && reflect.DeepEqual(f.normal, f.got)
+	if expected || untouched || unknowable {
 		return nil
 	}
 	parts := f.parts()

@@ -20,7 +20,8 @@ func TestTheExamplePasses(t *testing.T) {
 	const example = "../../../../examples/notes/"
 	var out strings.Builder
 	code := run(t.Context(), []string{
-		"--migrations", example + "v2/migrations", "--before", example + "test/before.yaml", "--after", example + "test/after.yaml",
+		"--migrations", example + "v2/migrations", "--before", example + "test/before.yaml", "--after", example +
+			"test/after.yaml",
 	}, &out, &out)
 	assert.Zero(t, code, out.String())
 	assert.Contains(t, out.String(), "notes-settings: set .data.siteTitle")
@@ -83,13 +84,15 @@ func TestWhatTheServerAddsIsOverlooked(t *testing.T) {
   - {resource: svc, name: web, edit: '.spec.ports = [{port: 81}] | del(.metadata.labels)', where: .metadata.labels}
   - {resource: pvc, name: data, where: .status.phase == "Lost", copy: .metadata.name = "copy"}
   - {resource: pvc, name: data, delete: true}`
-	after := strings.NewReplacer(", labels: {old: a}", "", "80", "81", "name: data", "name: copy", "  status: {phase: Lost}", "")
+	after := strings.NewReplacer(", labels: {old: a}", "", "80", "81", "name: data", "name: copy",
+		"  status: {phase: Lost}", "")
 	assert.Empty(t, failure(t, migration, world, after.Replace(world)))
 }
 
 func TestEveryKindOfDifferenceFails(t *testing.T) {
 	const migration = `steps: [{create: {apiVersion: v1, kind: ConfigMap, metadata: {name: surprise}}}]`
-	after := strings.NewReplacer(", labels: {old: a}", "", "80", "81", "hunter2", "hunter3", "once", "twice", "Lost", "Bound")
+	after := strings.NewReplacer(", labels: {old: a}", "", "80", "81", "hunter2", "hunter3", "once", "twice", "Lost",
+		"Bound")
 	assert.Equal(t, []string{
 		`Service/cozy-system/web: .metadata.labels.old holds "a", but --after has nothing`,
 		`Service/cozy-system/web: .spec.ports[0].port holds 80, but --after has 81`,

@@ -92,7 +92,8 @@ func foldStringData(object *unstructured.Unstructured) error {
 		return errShape
 	}
 	for key, value := range plain {
-		if unstructured.SetNestedField(object.Object, base64.StdEncoding.EncodeToString([]byte(value)), "data", key) != nil {
+		encoded := base64.StdEncoding.EncodeToString([]byte(value))
+		if unstructured.SetNestedField(object.Object, encoded, "data", key) != nil {
 			return errShape
 		}
 	}

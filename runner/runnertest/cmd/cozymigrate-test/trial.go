@@ -154,7 +154,8 @@ func (tr *trial) put(object *unstructured.Unstructured) {
 	tr.cluster.Apply(string(data))
 	if status, has := object.Object["status"]; has && !isScaffolding(object) {
 		patch, _ := json.Marshal(map[string]any{"status": status})
-		_, err := client.Patch(tr.t.Context(), object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+		_, err := client.Patch(tr.t.Context(), object.GetName(), types.MergePatchType, patch, metav1.PatchOptions{},
+			"status")
 		if err != nil && !apierrors.IsNotFound(err) { // A kind may keep its status in the object itself.
 			tr.t.Fatalf("%s: setting its status: %v", nameOf(object), err)
 		}
