@@ -104,7 +104,7 @@ func (v *visit) configure(kubeconfig []byte) (*rest.Config, error) {
 		ContentConfig: rest.ContentConfig{ContentType: jsonType},
 		Transport: &witness{
 			next:  &inspector{next: transport, server: server, token: given.BearerToken, account: &v.account},
-			wrote: &v.wrote, stalled: v.stepAside,
+			wrote: &v.wrote, stalled: v.stepAside, ended: v.noteAnswer,
 		},
 	}
 	return kube.Configure(cfg, kube.Limits{QPS: v.job.Env.QPS, Timeout: requestTimeout}), nil

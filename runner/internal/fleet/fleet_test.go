@@ -227,6 +227,23 @@ func TestRunsThatFailInTheManagementClusterHarmNoFurtherTenant(t *testing.T) {
 	assert.Equal(t, []string{"t00"}, s.marked())
 }
 
+func TestATenantThatFallsSilentAfterAWriteIsWorseOff(t *testing.T) {
+	s := newSite(t, 3)
+	s.options.Timeout, s.options.MaxFailures = 3*time.Second, 1
+	s.job.Env.Concurrency = 1
+	for _, tenant := range []string{"t00", "t01", "t02"} {
+		s.spoil(tenant, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			if testbed.IsWrite(r) {
+				s.spoil(tenant, testbed.Hanging(http.MethodGet, "/", nil))
+			}
+			next.ServeHTTP(w, r)
+		})
+	}
+	result := s.run()
+	assert.Len(t, s.marked(), 1)
+	assert.Positive(t, count(result, codeBrakeOn))
+}
+
 func TestPendingTenantsDoNotCountAgainstTheBrake(t *testing.T) {
 	s := newSite(t, 6)
 	s.spoil("t00", unreachable)

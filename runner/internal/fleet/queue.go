@@ -193,7 +193,7 @@ func (r *rollout) attend(ctx, starting context.Context, t *task, inCompany bool)
 		r.tracker.set(t.name, v.after(o))
 	}
 	now := r.tracker.get(t.name)
-	v.release(v.lesson(now, err))
+	v.release(v.lesson(o, now, err))
 	r.finish(t, o)
 	if err == nil && now.worseOff() && now != v.before {
 		r.job.Env.Log.Warn("a tenant is left worse off", "tenant", t.name, "count", r.tracker.worseOff())

@@ -34,6 +34,9 @@ type visit struct {
 	// wrote says that a server has accepted a change, and managementFailed that the runner's own cluster let the
 	// migration down.
 	wrote, managementFailed atomic.Bool
+	// silent says that the tenant has not answered since a request failed, and timeIsUp that the visit has to end.
+	silent   atomic.Bool
+	timeIsUp func() bool
 
 	mu      sync.Mutex
 	hasTurn bool
@@ -45,8 +48,10 @@ type visit struct {
 // outcome is what a visit came to.
 type outcome struct {
 	apply.Result
-	// broke says that the migration returned an error in the tenant.
+	// broke says that the migration returned an error in the tenant, or that it stopped answering after a write.
 	broke bool
+	// unchecked says that time ran out before a plan had seen what the changes did.
+	unchecked bool
 }
 
 // timeLimit is the cause of a visit's end. The apply loop takes it for a deadline, so what is left is pending.
@@ -66,6 +71,7 @@ func (v *visit) run(ctx context.Context) (outcome, error) {
 		ctx, cancel = context.WithTimeoutCause(ctx, v.options.Timeout, timeLimit(v.options.Timeout))
 		defer cancel()
 	}
+	v.timeIsUp = func() bool { return ctx.Err() != nil }
 	cfg, err := v.connect(ctx)
 	if err != nil && ctx.Err() != nil {
 		return v.wholly(notStarted(ctx)), apply.Interruption(ctx)
@@ -91,7 +97,8 @@ func (v *visit) run(ctx context.Context) (outcome, error) {
 		return outcome{Result: result}, stopped
 	}
 	if err == nil {
-		return outcome{Result: result}, nil
+		unchecked := v.timeIsUp() && slices.ContainsFunc(result.Changes, isPending)
+		return outcome{Result: result, unchecked: unchecked, broke: unchecked && v.wrote.Load() && v.silent.Load()}, nil
 	}
 	if err := apply.Interruption(ctx); err != nil {
 		return outcome{Result: result}, err
@@ -204,6 +211,18 @@ func (v *visit) stepAside() {
 	}
 }
 
+// noteAnswer keeps track of whether the tenant was still answering when the visit's time was up.
+// A request that the time limit cut off shows nothing, unless it had been waiting for long.
+func (v *visit) noteAnswer(answered bool, waited time.Duration) {
+	long := probeTimeout
+	if v.options.Timeout > 0 {
+		long = min(long, v.options.Timeout/4)
+	}
+	if !v.timeIsUp() || !answered && waited >= long {
+		v.silent.Store(!answered)
+	}
+}
+
 // release gives the visit's turn back, if it has one.
 func (v *visit) release(learned lesson) {
 	v.mu.Lock()
@@ -259,12 +278,12 @@ func (v *visit) afterPartial(leftPending bool) condition {
 	return v.before
 }
 
-// lesson is what the visit's turn has shown. A tenant that took no change has shown nothing.
-func (v *visit) lesson(now condition, err error) lesson {
+// lesson is what the visit's turn has shown. A tenant has to take a change, and be seen again after it.
+func (v *visit) lesson(o outcome, now condition, err error) lesson {
 	switch {
 	case now.worseOff():
 		return harmful
-	case err == nil && v.wrote.Load():
+	case err == nil && v.wrote.Load() && !o.unchecked:
 		return harmless
 	}
 	return nothing

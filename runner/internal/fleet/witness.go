@@ -19,13 +19,19 @@ type witness struct {
 	failed *atomic.Bool
 	// stalled, if set, is called when a request has gone unanswered for as long as a probe may.
 	stalled func()
+	// ended, if set, is told whether the server answered a request, and how long that was waited for.
+	ended func(answered bool, waited time.Duration)
 }
 
 func (w *witness) RoundTrip(req *http.Request) (*http.Response, error) {
 	if w.stalled != nil {
 		defer time.AfterFunc(probeTimeout, w.stalled).Stop()
 	}
+	sent := time.Now()
 	resp, err := w.next.RoundTrip(req)
+	if w.ended != nil {
+		w.ended(err == nil && resp.StatusCode < http.StatusInternalServerError, time.Since(sent))
+	}
 	if err == nil && resp.StatusCode/100 == 2 && changesSomething(req) {
 		w.wrote.Store(true)
 	}
