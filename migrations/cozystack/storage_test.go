@@ -27,6 +27,10 @@ const (
 	bindAtOnce = `{metadata: {annotations: {cdi.kubevirt.io/storage.bind.immediate.requested: "true"}}}`
 )
 
+func cloneOf(image string) string {
+	return `{spec: {source: {pvc: {namespace: cozy-public, name: ` + image + `}}}}`
+}
+
 var vmImages = scenario{
 	typical: []fixture{
 		dataVolume("cozy-public/vm-image-ubuntu", downloaded, succeeded, labels("os: linux"), bindAtOnce,
@@ -36,6 +40,11 @@ var vmImages = scenario{
 	others: []fixture{
 		dataVolume("cozy-public/vm-image-copied", downloaded).isDeleted(),
 		dataVolume("cozy-public/vm-default-images-copied", downloaded, labels("made: earlier")),
+		dataVolume("cozy-public/vm-image-derived", cloneOf("vm-image-ubuntu")).isDeleted(),
+		dataVolume("cozy-public/vm-default-images-derived", cloneOf("vm-default-images-ubuntu")).isCreated(),
+		dataVolume("cozy-public/vm-image-of-claim", cloneOf("vm-image-only-a-claim")).isDeleted(),
+		dataVolume("cozy-public/vm-default-images-of-claim", cloneOf("vm-image-only-a-claim")).isCreated(),
+		dataVolume("private/finished-disk", cloneOf("vm-image-ubuntu"), succeeded),
 		dataVolume("cozy-public/vm-images-other", downloaded),
 		dataVolume("cozy-public/my-vm-image-other", downloaded),
 		dataVolume("private/vm-image-ubuntu", downloaded),
@@ -50,7 +59,7 @@ func TestAnUploadedImageGoesOnlyOnceItIsCloned(t *testing.T) {
 	assert.Nil(t, c.Get(old.apiVersion, old.kind, "cozy-public/vm-default-images-own"))
 	check()
 
-	const clone = `{spec: {source: {pvc: {namespace: cozy-public, name: vm-image-own}}}}`
+	clone := cloneOf("vm-image-own")
 	given(t, c, dataVolume("cozy-public/vm-default-images-own", clone, `{status: {phase: CloneInProgress}}`))
 	assert.ErrorContains(t, c.Run(migration(38)).Err, "does not hold the uploaded data yet")
 	check()
@@ -58,6 +67,26 @@ func TestAnUploadedImageGoesOnlyOnceItIsCloned(t *testing.T) {
 	check = given(t, c, old.isDeleted(), dataVolume("cozy-public/vm-default-images-own", clone, succeeded))
 	require.NoError(t, c.Run(migration(38)).Err)
 	check()
+}
+
+func TestAnImageStaysWhileItIsBeingCloned(t *testing.T) {
+	t.Parallel()
+	for _, clone := range []string{"cozy-public/vm-default-images-base", "private/disk"} {
+		t.Run(clone, func(t *testing.T) {
+			c := shared.Turn(t)
+			old := dataVolume("cozy-public/vm-image-base", downloaded, succeeded)
+			check := given(t, c, old, dataVolume(clone, cloneOf("vm-image-base"), `{status: {phase: CloneInProgress}}`))
+			result := c.Run(migration(38))
+			require.NoError(t, result.Err)
+			require.Len(t, result.Pending, 1)
+			assert.Contains(t, result.Pending[0], clone+" has not finished cloning it")
+			check()
+
+			check = given(t, c, old.isDeleted(), dataVolume(clone, cloneOf("vm-image-base"), succeeded))
+			require.NoError(t, c.Run(migration(38)).Err)
+			check()
+		})
+	}
 }
 
 func TestAnImageStaysIfItsCopyHasFailed(t *testing.T) {
