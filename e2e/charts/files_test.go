@@ -105,3 +105,11 @@ func TestStandaloneHasNothingOfCozystack(t *testing.T) {
 	underArgo := hookArgs(t, "{standalone: true, migrations: {missingCounter: migrate}}")
 	assert.Contains(t, underArgo, "--missing-counter=migrate")
 }
+
+func TestAChartWithNoMigrationYetStarts(t *testing.T) {
+	for _, values := range []string{"standalone: true", "migrations: {builtin: false}"} {
+		args := hookArgs(t, values)
+		assert.Contains(t, args, "--builtin=none")
+		assert.NotContains(t, args, "--no-builtin", "with no target and no folder, that is wrong usage")
+	}
+}

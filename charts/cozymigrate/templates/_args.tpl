@@ -64,10 +64,12 @@
 - --storage-versions={{ if $all }}all{{ else if $settings.storageVersions }}needed{{ else }}off{{ end }}
 {{- include "cozymigrate.storageArgs" . }}
 {{- with .Values.migrations }}
+{{- /* --no-builtin, which older binaries know too, needs a target or a folder beside it. */}}
+{{- $bare := and (eq $settings.builtin "false") (kindIs "invalid" .targetVersion) (not (or $mounted .folder .scripts .extraArgs)) }}
 {{- include "cozymigrate.flags" (dict
   "target" (ternary "" (int .targetVersion | toString) (kindIs "invalid" .targetVersion))
-  "no-builtin" (eq $settings.builtin "false")
-  "builtin" (without (list $settings.builtin) "true" "false")
+  "no-builtin" (and (eq $settings.builtin "false") (not $bare))
+  "builtin" (without (list (ternary "none" $settings.builtin $bare)) "true" "false")
   "migrations" (ternary "/etc/cozymigrate/migrations" .folder (ne $mounted ""))
   "scripts" .scripts
   "scripts-stamp" (ternary "" (toString .scriptsStamp) (kindIs "invalid" .scriptsStamp))
