@@ -32,6 +32,9 @@ const (
 	smallReply = 64 << 10
 	chunkSize  = 16 << 10
 
+	// A shorter token would be found in ordinary words, and replacing it would garble the server's message.
+	minToken = 12
+
 	jsonType = "application/json"
 )
 
@@ -70,7 +73,7 @@ func (in *inspector) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if resp.StatusCode/100 != 2 && in.token != "" {
+	if resp.StatusCode/100 != 2 && len(in.token) >= minToken {
 		body = bytes.ReplaceAll(body, []byte(in.token), []byte("[token]")) // the message ends up in logs and status
 	}
 	if err := in.inspect(req, q, resp, body); err != nil {
