@@ -7,6 +7,11 @@ tool = "$$(go -C hack/tools/$(1) tool -n $(2))"
 CONTROLLER_GEN = $(call tool,controller-gen,controller-gen)
 GENERATED = charts/cozymigrate/files/crds/* internal/testbed/*.yaml docs/*-reference.md docs/migration.schema.json
 
+# e2e and hack/release are modules of their own, so that whoever imports runner does not resolve their dependencies.
+# $(call each,COMMAND) runs a command in every module, and fails at the end if it failed in any.
+MODULES = . hack/release e2e
+each = failed=0; for module in $(MODULES); do (cd $$module && $(1)) || failed=1; done; exit $$failed
+
 .DEFAULT_GOAL := help
 .PHONY: $(shell sed -n 's/^\([a-z-]*\):.*/\1/p' Makefile)
 
@@ -18,23 +23,23 @@ build: ## Build ./cozymigrate
 
 # -count 1, because Go's test cache does not know of the binary that the tests build.
 test: control-plane ## Run every test, with a seeded sample of the faults
-	go test -count 1 -timeout 40m -parallel 4 $(TESTFLAGS) ./...
+	$(call each,go test -count 1 -timeout 40m -parallel 4 $(TESTFLAGS) ./...)
 
 test-alerts: ## Test the chart's alerts (needs Prometheus's promtool on PATH)
-	go test -count 1 -tags promtool -run TestAlerts ./e2e/charts
+	go -C e2e test -count 1 -tags promtool -run TestAlerts ./charts
 
 chaos: control-plane ## Try every fault at every write
-	go test -count 1 -timeout 3h -parallel 4 -v ./e2e/chaos -faults 0
-	go test -count 1 -timeout 1h ./e2e/simulation -scenarios 200
+	go -C e2e test -count 1 -timeout 3h -parallel 4 -v ./chaos -faults 0
+	go -C e2e test -count 1 -timeout 1h ./simulation -scenarios 200
 	go test -count 1 -timeout 1h ./migrations/cozystack -sweep-all
-	go test -count 1 -timeout 1h ./e2e/cozystack -run Killed -faults 0
+	go -C e2e test -count 1 -timeout 1h ./cozystack -run Killed -faults 0
 
 bench: control-plane ## Measure speed and memory against baselines
-	go test -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v ./...
+	$(call each,go test -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v ./...)
 
 lint: ## Run go vet, golangci-lint and actionlint, and check that generated files are current
-	go vet ./...
-	$(call tool,lint,golangci-lint) run
+	$(call each,go vet ./...)
+	lint=$(call tool,lint,golangci-lint); $(call each,"$$lint" run)
 	$(call tool,actionlint,actionlint)
 	@before=$$(cksum $(GENERATED)) && $(MAKE) -s generate && [ "$$before" = "$$(cksum $(GENERATED))" ] || \
 		{ echo "Generated files were out of date. Run make generate and commit the result." >&2; exit 1; }

@@ -4,10 +4,10 @@
 RELEASE_FLAGS = $(if $(VERSION),-version $(VERSION)) $(if $(PLATFORMS),-platforms $(PLATFORMS))
 
 demo: control-plane ## Show two upgrades on real control planes (KEEP=1 leaves them up)
-	@go run ./e2e/demo $(if $(KEEP),-keep)
+	@go -C e2e run ./demo $(if $(KEEP),-keep)
 
 image: ## Build the OCI image into dist/image, with no Docker (PUSH=REPOSITORY pushes it)
-	go run ./hack/release image $(RELEASE_FLAGS) $(if $(PUSH),-push $(PUSH))
+	go -C hack/release run . image $(RELEASE_FLAGS) $(if $(PUSH),-push $(PUSH))
 
 dist: ## Build binaries, charts and checksums into dist/release (IMAGE=REPOSITORY is the chart's image)
-	go run ./hack/release dist $(RELEASE_FLAGS) $(if $(IMAGE),-image $(IMAGE))
+	go -C hack/release run . dist $(RELEASE_FLAGS) $(if $(IMAGE),-image $(IMAGE))

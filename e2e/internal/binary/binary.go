@@ -21,10 +21,12 @@ import (
 	"github.com/cozystack/cozymigrate/internal/testbed"
 )
 
-// Root is the folder of the module.
+const module = "github.com/cozystack/cozymigrate"
+
+// Root is the folder of the program's module.
 var Root = sync.OnceValues(func() (string, error) {
-	out, err := exec.CommandContext(context.Background(), "go", "env", "GOMOD").Output()
-	return filepath.Dir(strings.TrimSpace(string(out))), err
+	out, err := exec.CommandContext(context.Background(), "go", "list", "-m", "-f", "{{.Dir}}", module).Output()
+	return strings.TrimSpace(string(out)), err
 })
 
 // Package is the program to build. A test package may set another before its tests run.
@@ -46,7 +48,7 @@ var Path = sync.OnceValues(func() (string, error) {
 	}
 	defer unlock()
 	path := filepath.Join(dir, "cozymigrate")
-	return path, command(root, "go", "build", fmt.Sprint("-race=", race), "-o", path, Package)
+	return path, command(filepath.Join(root, Package), "go", "build", fmt.Sprint("-race=", race), "-o", path)
 })
 
 // lockFolder makes a folder and keeps other processes out of it, since go test runs packages side by side.

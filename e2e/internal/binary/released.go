@@ -35,8 +35,8 @@ func StartReleased(t testbed.T, kubeconfig string, args ...string) *Process {
 	return Exec(t, []string{"KUBECONFIG=" + kubeconfig}, Released(t), args...)
 }
 
-// ReleasedSource writes the released commit's files to a folder. They get today's go.mod and go.sum, so that
-// Go's build cache serves for every dependency.
+// ReleasedSource writes the released commit's files to a folder. They get the requirements of these tests, which
+// cover the release's, so that Go's build cache serves for every dependency.
 func ReleasedSource(dir string) error {
 	if !HasReleased() {
 		return fmt.Errorf("git's history lacks the released commit %s; run `git fetch --unshallow`", ReleasedCommit)
@@ -52,7 +52,12 @@ func ReleasedSource(dir string) error {
 	if err := command(dir, "tar", "-xf", archive); err != nil {
 		return err
 	}
-	return command(root, "cp", "go.mod", "go.sum", dir)
+	if err := command(root, "cp", "e2e/go.mod", "e2e/go.sum", dir); err != nil {
+		return err
+	}
+	return command(dir, "go", "mod", "edit", "-module="+module,
+		"-droprequire="+module, "-dropreplace="+module,
+		"-droprequire="+module+"/hack/release", "-dropreplace="+module+"/hack/release")
 }
 
 var buildReleased = sync.OnceValues(func() (string, error) {

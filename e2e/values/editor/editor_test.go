@@ -1,4 +1,5 @@
-package values
+// Package editor_test holds the editor of values documents to its promise, with Helm's own reader as the judge.
+package editor_test
 
 import (
 	"encoding/json"
@@ -11,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 	"helm.sh/helm/v3/pkg/chartutil"
+
+	"github.com/cozystack/cozymigrate/internal/values"
 )
 
 const key = "storageClass"
@@ -60,7 +63,7 @@ var exactCases = []struct{ name, in, want string }{
 func TestRemoveChangesOnlyTheEntry(t *testing.T) {
 	for _, c := range exactCases {
 		t.Run(c.name, func(t *testing.T) {
-			got, err := Remove([]byte(c.in), key)
+			got, err := values.Remove([]byte(c.in), key)
 			require.NoError(t, err)
 			assert.Equal(t, c.want, string(got))
 		})
@@ -93,13 +96,13 @@ func TestRefusalsNameTheCauseAndQuoteNothing(t *testing.T) {
 		{"a: &a [*a]\n", "nested more than 100"},
 		{"a: " + strings.Repeat("[", 200) + strings.Repeat("]", 200), "nested more than 100"},
 		{"a: " + strings.Repeat("[", 200_000), "document is not"},
-		{"a: " + strings.Repeat("x", maxBytes), "larger than 512 KiB"},
+		{"a: " + strings.Repeat("x", 512<<10), "larger than 512 KiB"},
 		{bomb, "aliases expanded"},
 		{"a: &a " + strings.Repeat("x", 400_000) + "\nb: [" + strings.Repeat("*a,", 1000) + "]", "aliases expanded"},
 		{"\xff\xfea", "UTF-16"},
 	} {
-		_, err := Remove([]byte(c.in), key)
-		require.ErrorIs(t, err, ErrDocument, c.want)
+		_, err := values.Remove([]byte(c.in), key)
+		require.ErrorIs(t, err, values.ErrDocument, c.want)
 		assert.ErrorContains(t, err, c.want)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
@@ -108,9 +111,9 @@ func TestRefusalsNameTheCauseAndQuoteNothing(t *testing.T) {
 // checkRemove holds Remove to its promise, with Helm alone as the judge. It tells whether Remove succeeded.
 func checkRemove(t *testing.T, in []byte) bool {
 	t.Helper()
-	out, err := Remove(in, key)
+	out, err := values.Remove(in, key)
 	if err != nil {
-		require.ErrorIs(t, err, ErrDocument)
+		require.ErrorIs(t, err, values.ErrDocument)
 		return false
 	}
 	want, err := chartutil.ReadValues(in)
@@ -141,7 +144,7 @@ func TestRemoveOnRandomDocuments(t *testing.T) {
 		newline := pick("\n", "\r\n")
 		in := []byte(strings.ReplaceAll(before+pick(key, `"`+key+`"`)+":"+value()+"\n"+after, "\n", newline))
 		require.True(t, checkRemove(t, in), "refused %q", in)
-		out, _ := Remove(in, key)
+		out, _ := values.Remove(in, key)
 		require.Equal(t, strings.ReplaceAll(before+after, "\n", newline), string(out))
 
 		// The same document, damaged at random, is either refused or edited right.
@@ -166,13 +169,13 @@ func TestEdit(t *testing.T) {
 		{"JSON stays JSON", `{"a":1234567890123456789}`, ".b = 2", "{\n  \"a\": 1234567890123456789,\n  \"b\": 2\n}\n"},
 		{"empty", "", ".a = 1", "a: 1\n"},
 	} {
-		got, err := Edit([]byte(c.in), c.expression, vars)
+		got, err := values.Edit([]byte(c.in), c.expression, vars)
 		require.NoError(t, err, c.name)
 		assert.Equal(t, c.want, string(got), c.name)
 	}
-	_, err := Edit([]byte("a: 1"), ".a = (", nil)
+	_, err := values.Edit([]byte("a: 1"), ".a = (", nil)
 	require.Error(t, err)
-	assert.NotErrorIs(t, err, ErrDocument, "a bad expression is the author's fault")
-	_, err = Edit([]byte("a: 1"), `.a = load_str("values.go")`, nil)
+	assert.NotErrorIs(t, err, values.ErrDocument, "a bad expression is the author's fault")
+	_, err = values.Edit([]byte("a: 1"), `.a = load_str("editor_test.go")`, nil)
 	assert.Error(t, err)
 }
