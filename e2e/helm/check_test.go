@@ -274,3 +274,48 @@ func TestCheckReadsStandardInputAndRefusesBadInput(t *testing.T) {
 		s.run(args...).Expect(t, 2)
 	}
 }
+
+func TestCheckNamesAnUnknownFieldOfANewObjectAndAnUnservedHook(t *testing.T) {
+	s := newSite(t, shared.Turn(t))
+	s.must(helm4{}.deploy(s, "app", data))
+	unknown := strings.Replace(other, "stringData", "strungData", 1)
+	const hook = "{apiVersion: example.org/v1, kind: Gadget, metadata: {name: g, annotations: {helm.sh/hook: test}}}"
+
+	found := s.findings(3, s.upgradeFlags("app", documents(unknown, hook))...)
+
+	assert.Equal(t, []string{"Refused:other", "UnservedKind:g"}, names(found))
+	assert.Error(t, helm4{}.deploy(s, "app", unknown))
+}
+
+func TestCheckWithholdsWhatAdmissionSays(t *testing.T) {
+	s := newSite(t, shared.Turn(t))
+	s.must(helm3{}.deploy(s, "app", data))
+	denied := s.through(func(reply http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Method != http.MethodPatch {
+			next.ServeHTTP(reply, r)
+			return
+		}
+		reply.Header().Set("Content-Type", "application/json")
+		reply.WriteHeader(http.StatusForbidden)
+		fmt.Fprintf(reply, `{"apiVersion":"v1","kind":"Status","status":"Failure","code":403,"message":%q}`,
+			`admission webhook "guard" denied the request: `+password)
+	})
+
+	assert.Contains(t, denied.findings(3, s.upgradeFlags("app", data)...)["Refused:data"].Reason, "withheld")
+}
+
+func TestCheckPassesTheUpgradeThatLetsGoOfAnothersObject(t *testing.T) {
+	s := newSite(t, shared.Turn(t))
+	s.must(helm3{}.deploy(s, "app", data))
+	s.annotate("ConfigMap", "data", "meta.helm.sh/release-name", "new")
+	assert.Equal(t, []string{"OwnedElsewhere:data"}, names(s.findings(3, s.upgradeFlags("app", other)...)))
+
+	s.annotate("ConfigMap", "data", "helm.sh/resource-policy", "keep")
+	assert.Empty(t, s.findings(0, s.upgradeFlags("app", other)...))
+}
+
+func TestATenantThatIsNotFoundIsNotFine(t *testing.T) {
+	s := newSite(t, shared.Turn(t))
+	assert.Contains(t, s.findings(3, "--in=tenants", "--tenants=typo"), "CouldNotTell:typo")
+	s.job(3, "retire", "example.org/v1", "--dry-run", "--exit-code", "--in=tenants", "--tenants=typo")
+}

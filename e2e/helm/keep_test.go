@@ -263,3 +263,42 @@ func TestEditRecordsChangesWhatARollbackApplies(t *testing.T) {
 	s.must(helm3{}.rollback(s, "old", 1))
 	assert.Equal(t, map[string]any{"rows": "edited"}, s.configMap("data").Object["data"])
 }
+
+func TestHandOverOfAnObjectThatNamesItsNewReleaseAlready(t *testing.T) {
+	s := newSite(t, shared.Turn(t))
+	s.must(helm3{}.deploy(s, "old", data))
+	survives := s.survivor()
+	s.annotate("ConfigMap", "data", "meta.helm.sh/release-name", "taker")
+
+	s.migrate(0, "up", "--to=taker")
+
+	s.must(helm3{}.uninstall(s, "old"))
+	survives("the uninstall")
+	assert.NotContains(t, s.configMap("data").GetLabels(), leavingLabel)
+}
+
+func TestKeepFailsOnceUnderAnUninstall(t *testing.T) {
+	s := newSite(t, shared.Turn(t))
+	s.must(helm3{}.deploy(s, "old", data))
+	survives := s.survivor()
+	s.patchRecord("old", 1, `{"metadata":{"labels":{"status":"uninstalling"}}}`)
+
+	s.migrate(1, "up")
+	s.migrate(0, "up")
+
+	s.must(helm3{}.uninstall(s, "old"))
+	survives("the second uninstall")
+}
+
+func TestKeepIsPendingForRecordsInConfigMaps(t *testing.T) {
+	s := newSite(t, shared.Turn(t))
+	s.must(helm3{}.deploy(s, "old", data))
+	s.Delete(t, "v1", "Secret", s.namespace+"/sh.helm.release.v1.old.v1")
+	s.Applyf(t, `
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: old.v1, namespace: %s, labels: {owner: helm, name: old, version: "1", status: deployed}}`, s.namespace)
+
+	assert.Equal(t, "UnreadableRecord", s.migrate(1, "up").Change("old").Code)
+	assert.Equal(t, "keep", s.configMap("data").GetAnnotations()["helm.sh/resource-policy"])
+}

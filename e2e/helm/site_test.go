@@ -59,7 +59,8 @@ func migration() runner.Migration {
 			var objects []*runner.Object
 			var moves []helm.Move
 			for _, object := range labelled {
-				if strings.HasPrefix(object.GetAnnotations()["meta.helm.sh/release-name"], "old") {
+				if owner := object.GetAnnotations()["meta.helm.sh/release-name"]; strings.HasPrefix(owner, "old") ||
+					owner == "taker" {
 					objects = append(objects, object)
 					moves = append(moves, helm.Move{Object: object, To: helm.Release{Name: to}})
 				}

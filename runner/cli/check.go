@@ -14,6 +14,7 @@ import (
 	"github.com/cozystack/cozymigrate/internal/text"
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/apply"
+	"github.com/cozystack/cozymigrate/runner/internal/catalog"
 	"github.com/cozystack/cozymigrate/runner/internal/check"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
 	"github.com/cozystack/cozymigrate/runner/internal/record"
@@ -55,7 +56,8 @@ With --release and -f, it checks the upgrade of one release to the manifests in 
 		},
 		RunE: a.action(func(ctx context.Context, e *engine.Engine, _ []string) error {
 			result, err := e.Alone(ctx, runner.Migration{Name: "check", Plan: options.Plan, InTenants: a.inTenants()})
-			shown := show(a, result, (*screen).findings)
+			a.doubtUnvisited(&result)
+			shown := show(a, result, func(s *screen, r apply.Result) { s.findings(r, a.inTenants()) })
 			if err == nil && shown == nil && engine.HasWork(result) {
 				return errFindings
 			}
@@ -68,6 +70,25 @@ With --release and -f, it checks the upgrade of one release to the manifests in 
 	flags.StringSliceVar(&options.Skip, "skip", nil, "findings to pass over, each as NAME or NAME:Kind/namespace/name")
 	a.inFlags(cmd)
 	return cmd
+}
+
+// doubtUnvisited makes pending the tenants that were asked for and not found, since no one has looked into them.
+// With --in=tenants, those are the only skipped items that belong to no cluster.
+func (a *app) doubtUnvisited(result *apply.Result) {
+	for i, item := range result.Changes {
+		if !a.inTenants() || item.Outcome != apply.Skipped || item.Cluster != "" {
+			continue
+		}
+		item.Outcome, item.Code = apply.Pending, catalog.CodeUnknown
+		item.Reason, item.Action = strings.TrimPrefix(item.Action, "skipped: "), ""
+		item.Remedy = "correct --tenants or --tenant-source, or leave out --in=tenants"
+		result.Changes[i] = item
+		result.Counts.Skipped--
+		result.Counts.Pending++
+		if result.Failure == nil {
+			result.Outcome = apply.Pending
+		}
+	}
 }
 
 func readManifests(file string, stdin io.Reader) ([]record.Rendered, error) {
@@ -91,7 +112,7 @@ func readManifests(file string, stdin io.Reader) ([]record.Rendered, error) {
 	return objects, nil
 }
 
-func (s *screen) findings(result apply.Result) {
+func (s *screen) findings(result apply.Result, inTenants bool) {
 	for _, item := range result.Changes {
 		where := cmp.Or(item.Where(), "the cluster")
 		if item.Outcome != apply.Pending {
@@ -101,7 +122,7 @@ func (s *screen) findings(result apply.Result) {
 		s.section("%s  %s", item.Code, where)
 		s.line(plain, "  why:  %s", item.Reason)
 		s.line(plain, "  fix:  %s", item.Remedy)
-		if slices.Contains(check.Names, string(item.Code)) {
+		if slices.Contains(check.Names, string(item.Code)) && (item.Cluster != "" || !inTenants) {
 			s.line(faint, "  skip: --skip %s", check.SkipOne(item.Code, item.Subject))
 		}
 	}

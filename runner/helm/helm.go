@@ -72,7 +72,8 @@ func DeployedChart(ctx context.Context, env *runner.Env, release Release) (*Char
 
 // EditRecords returns the change that makes an edit to every object in the manifest and hooks of every revision of
 // a release. It changes no live object. The release's namespace is the one that its records are stored in, and
-// action says in a line what the edit does. An edit that sets the content to nil takes the object out.
+// action says in a line what the edit does. An edit that sets the content to nil takes the object out,
+// which is refused for a hook.
 //
 // While Helm is at work on the release, the change is left for a later run.
 func EditRecords(ctx context.Context, env *runner.Env, release Release, action string, edit runner.Edit) runner.Change {
@@ -87,7 +88,12 @@ func EditRecords(ctx context.Context, env *runner.Env, release Release, action s
 	}
 	rewrite := &record.Rewrite{
 		History: history, Action: action, Key: action, WhenLocked: runner.CodeLater,
-		Editor: func(record.Object) runner.Edit { return edit },
+		Editor: func(object record.Object) runner.Edit {
+			if object.List {
+				return nil
+			}
+			return edit
+		},
 	}
 	if err := store.Try(ctx, rewrite); err != nil {
 		return runner.Block(subject, err)

@@ -72,6 +72,8 @@ type departure struct {
 	keep   bool
 	// from is the release that it now leaves, and to is its next one. Either may be zero.
 	from, to record.Release
+	// former has the releases whose records name it, although it names its next release already.
+	former []record.Release
 	// helmRelease is Flux's object for the next release, if there is one yet.
 	helmRelease *record.HelmRelease
 	err         error
@@ -97,7 +99,10 @@ func newHandOver(move Move) *departure {
 
 // releases lists those whose records may still name the object. The first is the one that it now leaves.
 func (d *departure) releases() []record.Release {
-	releases := slices.DeleteFunc(leaving(d.object), func(r record.Release) bool { return r == d.from || r == d.to })
+	releases := slices.Concat(leaving(d.object), d.former)
+	slices.SortFunc(releases, record.Release.Compare)
+	releases = slices.Compact(releases)
+	releases = slices.DeleteFunc(releases, func(r record.Release) bool { return r == d.from || r == d.to })
 	if d.from.Name != "" {
 		releases = slices.Insert(releases, 0, d.from)
 	}
@@ -131,6 +136,9 @@ func plan(ctx context.Context, env *runner.Env, resource schema.GroupVersionReso
 	}
 	p := &planner{env: env, store: store, resource: resource, exits: map[record.Release]*exit{}}
 	if all, err = p.withUnfinished(ctx, all); err != nil {
+		return runner.Block(whole, err)
+	}
+	if err := p.findFormer(ctx, all); err != nil {
 		return runner.Block(whole, err)
 	}
 	if err := p.survey(ctx, all); err != nil {
@@ -194,15 +202,30 @@ func (p *planner) survey(ctx context.Context, departures []*departure) (err erro
 	readers.SetLimit(planners)
 	for _, e := range p.exits {
 		readers.Go(func() error {
-			var history *record.History
-			if history, e.err = p.store.Locate(ctx, e.release); history != nil {
-				e.rewrite = p.newRewrite(e, history)
-				e.err = p.store.Try(ctx, e.rewrite)
-			}
+			e.err = p.readRecords(ctx, e)
 			return nil // the error is that one release's
 		})
 	}
 	return readers.Wait()
+}
+
+func (p *planner) readRecords(ctx context.Context, e *exit) error {
+	history, err := p.store.Locate(ctx, e.release)
+	if err != nil {
+		return err
+	}
+	if history != nil {
+		e.rewrite = p.newRewrite(e, history)
+		return p.store.Try(ctx, e.rewrite)
+	}
+	if found, err := p.store.InConfigMaps(ctx, e.release); err != nil || !found {
+		return err
+	}
+	return &runner.Pending{
+		Code:   record.CodeUnreadable,
+		Reason: "Helm keeps its records in ConfigMaps, which are not edited, so an uninstall still deletes the objects",
+		Remedy: "move its records to Secrets, Helm's default storage, then run again",
+	}
 }
 
 // newRewrite takes objects out of a release's records. Annotating them there would stop an uninstall too. But the
@@ -218,7 +241,7 @@ func (p *planner) newRewrite(e *exit, history *record.History) *record.Rewrite {
 	slices.Sort(names)
 	namespaced := e.departures[0].object.GetNamespace() != ""
 	return &record.Rewrite{
-		History: history, WhenLocked: runner.CodeLater,
+		History: history, WhenLocked: runner.CodeLater, StopUninstall: true,
 		Action: "forget " + text.Some(names), Key: "forget " + p.resource.GroupResource().String(),
 		Caveat: "an upgrade to a chart that still renders these objects puts them back in the record",
 		Editor: func(object record.Object) runner.Edit {

@@ -37,7 +37,7 @@ func (c *checker) cluster(ctx context.Context) error {
 	var wanted []record.Reading
 	for _, history := range histories {
 		c.lock(history)
-		wanted = append(wanted, inUse(history)...)
+		wanted = append(wanted, history.InUse()...)
 	}
 
 	named := claims{}
@@ -67,19 +67,6 @@ func (c *checker) cluster(ctx context.Context) error {
 	return nil
 }
 
-// inUse lists the revisions that an upgrade, an uninstall or the rollback of a failed upgrade would read.
-func inUse(history *record.History) []record.Reading {
-	newest := history.Newest()
-	if newest.Status == record.Uninstalled {
-		return nil
-	}
-	readings := []record.Reading{{History: history, Revision: newest}}
-	if current, _ := history.Current(); current != newest {
-		readings = append(readings, record.Reading{History: history, Revision: current})
-	}
-	return readings
-}
-
 // lock reports a release that Helm would refuse to upgrade, because it has not finished something else.
 func (c *checker) lock(history *record.History) {
 	newest := history.Newest()
@@ -92,7 +79,7 @@ func (c *checker) lock(history *record.History) {
 		Remedy: unlessAtWork + fmt.Sprintf("`helm rollback %s %d --namespace %s`",
 			history.Name, current.Number, history.Namespace),
 	}
-	if newest.Status == "uninstalling" {
+	if newest.Status == record.Uninstalling {
 		why.Remedy = unlessAtWork + fmt.Sprintf("`helm uninstall %s --namespace %s`",
 			history.Name, history.Namespace)
 	} else if !history.Locked() {
@@ -140,7 +127,7 @@ func (c *checker) nameOf(object record.Object, namespace string) types.Namespace
 }
 
 func (c *checker) addClaim(named claims, release record.Release, object record.Object) {
-	if object.Hook {
+	if object.Hook || object.List {
 		return
 	}
 	kind, name := object.GroupVersionKind().GroupKind(), c.nameOf(object, release.Namespace)

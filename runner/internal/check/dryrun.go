@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
+	"regexp"
+	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,6 +24,9 @@ import (
 
 // errNoPatch replaces the errors of making a patch, which quote the object.
 var errNoPatch = errors.New("its fields do not have the types that its kind needs")
+
+// byAdmission tells the answer of a webhook or a policy, whose author may have it quote anything.
+var byAdmission = regexp.MustCompile(`admission webhook|AdmissionPolicy`)
 
 // write is what an upgrade does to an object that the next revision has. old and live may be nil.
 type write struct {
@@ -62,9 +67,13 @@ func (u *upgrade) tryWrite(ctx context.Context, w write) {
 	case len(conflicts(err)) > 0:
 		why.Reason = "another manager owns " + text.Some(conflicts(err)) + ", so Helm 4's apply fails"
 		why.Remedy = "upgrade with --force-conflicts, or render the values that those fields have now"
+	case strings.Contains(err.Error(), "failed to create typed patch object"): // a 500, which can quote values
+		why.Reason = "it has a field that its kind lacks, or one of the wrong type, so Helm 4's apply fails"
+		why.Remedy = "correct the chart; `kubectl apply --server-side --dry-run=server` names the field"
 	case kube.IsRefusal(err):
 		// Quota and Pod Security explain themselves without quoting values. Other answers can quote the manifest.
-		confidential := !apierrors.IsForbidden(err) || w.id.Kind == "Secret" || w.id.Kind == "HelmRelease"
+		confidential := !apierrors.IsForbidden(err) || byAdmission.MatchString(err.Error()) ||
+			w.id.Kind == "Secret" || w.id.Kind == "HelmRelease"
 		why.Reason = "the API server would refuse it: " + kube.Unquoted(err, confidential)
 	default:
 		u.unknown(subject, question, errors.New(kube.Unquoted(err, true)))
@@ -94,16 +103,16 @@ func (u *upgrade) untried(subject runner.Subject, why string) {
 func (u *upgrade) send(ctx context.Context, w write) error {
 	client := u.env.Dynamic.Resource(w.resource.GroupVersionResource).Namespace(w.id.Namespace)
 	target, dryRun := u.asSent(w.id, w.next), []string{metav1.DryRunAll}
-	if w.live == nil {
-		_, err := client.Create(ctx, target, metav1.CreateOptions{DryRun: dryRun})
-		return err
-	}
 	if u.serverSide {
 		options := metav1.ApplyOptions{DryRun: dryRun, FieldManager: "helm"}
 		if u.underFlux {
 			options.FieldManager, options.Force = "helm-controller", true
 		}
 		_, err := client.Apply(ctx, w.id.Name, target, options)
+		return err
+	}
+	if w.live == nil {
+		_, err := client.Create(ctx, target, metav1.CreateOptions{DryRun: dryRun})
 		return err
 	}
 	original := target // Helm has no other for an object that it adopts

@@ -87,6 +87,7 @@ func (c *checker) upgrade(ctx context.Context) error {
 		})
 	}
 	_ = group.Wait() // what goes wrong is a finding
+	u.unservedHooks()
 	u.droppedVersions(ctx)
 	return nil
 }
@@ -160,6 +161,8 @@ func (u *upgrade) examine(ctx context.Context, id identity) {
 	}
 
 	switch {
+	case live != nil && !stays && isKept(live):
+		return // this upgrade is what takes it out of the record, whoever owns it
 	case live != nil && recorded:
 		u.owner(id.Kind, live, claim{u.release, old.Kept})
 	case live != nil && !u.adoptable(id, live):
@@ -183,12 +186,46 @@ func (u *upgrade) resourceOf(id identity) (kube.Resource, bool) {
 	return kube.Resource{}, false
 }
 
+// unservedHooks reports the next revision's hooks that Helm could not resolve. It resolves each only when it is due,
+// so a CRD of the same upgrade may serve it by then.
+func (u *upgrade) unservedHooks() {
+	for _, object := range u.Next {
+		kind := object.GroupVersionKind()
+		if _, served := u.catalog.Find(kind); object.Hook && !served && !u.defines(kind) {
+			u.unserved(u.identify(object), object)
+		}
+	}
+}
+
+// defines tells whether a CRD of the next revision serves a kind.
+func (u *upgrade) defines(kind schema.GroupVersionKind) bool {
+	for _, object := range u.Next {
+		if object.GroupVersionKind().GroupKind() != crdKind {
+			continue
+		}
+		crd, err := catalog.AsDefinition(object.Content.Object)
+		if err != nil || crd.Spec.Group != kind.Group || crd.Spec.Names.Kind != kind.Kind {
+			continue // droppedVersions reports the error
+		}
+		for _, version := range crd.Spec.Versions {
+			if version.Name == kind.Version && version.Served {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func (u *upgrade) unserved(id identity, next record.Rendered) {
 	why := runner.Pending{
 		Code: unservedKind,
 		Reason: fmt.Sprintf("the cluster does not serve %s %s, so Helm stops before it changes anything",
 			next.APIVersion, id.Kind),
 		Remedy: "install or upgrade its CRD first, in another release, or render a version that is served",
+	}
+	if next.Hook {
+		why.Reason = fmt.Sprintf("the cluster does not serve %s %s, so Helm fails when this hook is due",
+			next.APIVersion, id.Kind)
 	}
 	if outage := u.catalog.Outage(id.Group); outage != nil {
 		why = *outage

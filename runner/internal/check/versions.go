@@ -85,9 +85,9 @@ func (u *upgrade) uses(ctx context.Context, version schema.GroupVersion, d *drop
 		}
 	}
 	// The upgrade itself would write a record that Helm can never read again.
-	for id, object := range u.next {
+	for _, object := range u.Next {
 		if object.APIVersion == version.String() && slices.Contains(d.kinds, object.Kind) {
-			u.report(id.subject(), runner.Pending{
+			u.report(u.identify(object).subject(), runner.Pending{
 				Code: dropsUsedVersion, Remedy: "render it at a version that the CRD goes on serving",
 				Reason: fmt.Sprintf("it is rendered as %s, which the same upgrade stops serving", version),
 			})

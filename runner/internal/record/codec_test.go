@@ -189,7 +189,9 @@ func TestAnEditChangesOneDocumentAndNothingElse(t *testing.T) {
 			require.NoError(t, err)
 			assert.Nil(t, again)
 
-			edited, err = original.Edited(removeTarget)
+			_, err = original.Edited(removeTarget)
+			require.ErrorContains(t, err, "removes the hook")
+			edited, err = mustDecode(t, stored(t, recordJSON(manifest, ""))).Edited(removeTarget)
 			require.NoError(t, err)
 			all, _ := asHelmReads(manifest)
 			left, err := asHelmReads(mustDecode(t, edited).manifests[0])
@@ -284,6 +286,39 @@ func TestFilesOfTheCRDsFolderAreToldApart(t *testing.T) {
 	require.Len(t, rendered, 3)
 	assert.Equal(t, []bool{true, true, false},
 		[]bool{rendered[0].InstallOnly, rendered[1].InstallOnly, rendered[2].InstallOnly})
+}
+
+func TestAChartNamedCRDsIsNoCRDsFolder(t *testing.T) {
+	for source, want := range map[string]bool{
+		"crds/templates/a.yaml": false, "crds/charts/db/templates/a.yaml": false,
+		"crds/crds/a.yaml": true, "crds/a.yaml": true,
+	} {
+		rendered, err := Render("# Source: " + source + "\n" + widget)
+		require.NoError(t, err)
+		assert.Equal(t, want, rendered[0].InstallOnly, source)
+	}
+}
+
+func TestTheVersionOfATypedListIsNamedAndEdited(t *testing.T) {
+	for _, items := range []string{"null", "[]", "[{apiVersion: example.com/v1, kind: Widget, metadata: {name: a}}]"} {
+		list := "{apiVersion: example.com/v1alpha1, kind: WidgetList, items: " + items + "}"
+		objects, err := objectsOf(list, false)
+		require.NoError(t, err)
+		assert.Contains(t, objects, Object{APIVersion: oldVersion, Kind: "Widget", List: true})
+
+		edited, err := editManifest(list, false, bump)
+		require.NoError(t, err)
+		assert.NotContains(t, edited, oldVersion)
+		rendered, err := Render(edited)
+		require.NoError(t, err)
+		assert.Len(t, rendered, len(objects)-1)
+	}
+}
+
+func TestAListWithNullItemsHoldsNothing(t *testing.T) {
+	objects, err := objectsOf("apiVersion: v1\nkind: List\nitems:\n", false)
+	require.NoError(t, err)
+	assert.Empty(t, objects)
 }
 
 // FuzzManifest holds every edit that is not refused to what Helm's own libraries read before and after it.

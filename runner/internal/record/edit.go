@@ -76,6 +76,13 @@ func editDocument(text string, hook bool, editor Editor) (string, error) {
 		if err := edit(content); err != nil {
 			return passThrough{err}
 		}
+		if hook && content.Object == nil {
+			return passThrough{&runner.Pending{
+				Code:   runner.CodeBadData,
+				Reason: fmt.Sprintf("the edit removes the hook %q, and Helm fails on an empty hook", object.Name),
+				Remedy: "make the edit pass over objects with the annotation helm.sh/hook",
+			}}
+		}
 		changed = changed || !sameJSON(before.Object, content.Object)
 		return nil
 	})

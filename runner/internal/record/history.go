@@ -14,8 +14,9 @@ import (
 
 // The states of a revision that matter here.
 const (
-	Deployed    = "deployed"
-	Uninstalled = "uninstalled"
+	Deployed     = "deployed"
+	Uninstalling = "uninstalling"
+	Uninstalled  = "uninstalled"
 )
 
 // Release names a Helm release.
@@ -85,6 +86,19 @@ func (h *History) Current() (revision Revision, found bool) {
 		}
 	}
 	return revision, found
+}
+
+// InUse lists the revisions that an upgrade, an uninstall or the rollback of a failed upgrade would read.
+func (h *History) InUse() []Reading {
+	newest := h.Newest()
+	if newest.Status == Uninstalled {
+		return nil
+	}
+	readings := []Reading{{History: h, Revision: newest}}
+	if current, _ := h.Current(); current != newest {
+		readings = append(readings, Reading{History: h, Revision: current})
+	}
+	return readings
 }
 
 // Locked tells that Helm is at work on the release, or was killed at it.

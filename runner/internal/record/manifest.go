@@ -49,6 +49,9 @@ type Object struct {
 	Hook bool
 	// Kept says that an uninstall leaves the object alone.
 	Kept bool
+	// List tells the wrapper of a typed list, such as a WidgetList. It is no object, but Helm resolves its version
+	// too. It has the kind of its items, and no name.
+	List bool
 }
 
 // GroupVersionKind is the object's type.
@@ -116,6 +119,7 @@ func documentError(number int, hook bool, err error) error {
 }
 
 // readHeads lists the objects of one document: none if it is empty, and several if it is a list.
+// The wrapper of a typed list comes last.
 func readHeads(text string, hook bool) ([]Object, error) {
 	var top *head
 	if err := unmarshal(text, &top); err != nil || top == nil {
@@ -124,6 +128,9 @@ func readHeads(text string, hook bool) ([]Object, error) {
 	var objects []Object
 	var collect func(h head) error
 	collect = func(h head) error {
+		if h.Items == nil && isBareList(h.Kind, h.Metadata.Name) {
+			return nil
+		}
 		if h.Items == nil {
 			if h.APIVersion == "" || h.Kind == "" {
 				return errNotYAML
@@ -148,8 +155,15 @@ func readHeads(text string, hook bool) ([]Object, error) {
 	if err := collect(*top); err != nil {
 		return nil, err
 	}
+	kind, typed := strings.CutSuffix(top.Kind, "List")
+	if typed && kind != "" && (top.Items != nil || isBareList(top.Kind, top.Metadata.Name)) {
+		objects = append(objects, Object{APIVersion: top.APIVersion, Kind: kind, Hook: hook, List: true})
+	}
 	return objects, nil
 }
+
+// isBareList tells a list whose items are null, as a template's empty loop leaves them, from an object.
+func isBareList(kind, name string) bool { return name == "" && strings.HasSuffix(kind, "List") }
 
 func unmarshal(text string, into any) error {
 	nodes := 0
@@ -209,7 +223,7 @@ func expandedSize(value any) int {
 func leaves(body map[string]any, visit func(*unstructured.Unstructured) error) (map[string]any, error) {
 	object := &unstructured.Unstructured{Object: body}
 	items, isList := body["items"].([]any)
-	if !isList {
+	if !isList && !isBareList(object.GetKind(), object.GetName()) {
 		err := visit(object)
 		return object.Object, err
 	}
@@ -247,6 +261,8 @@ type Rendered struct {
 var (
 	sourceComment = regexp.MustCompile(`(?m)^# Source: (.*)`)
 	crdsFolder    = regexp.MustCompile(`^([^/]+/(charts/[^/]+/)*)?crds/`)
+	// A chart may itself be named crds.
+	templatesFolder = regexp.MustCompile(`^[^/]+/(charts/[^/]+/)*templates/`)
 )
 
 // Render lists the objects of a manifest, such as the output of `helm template`, with their contents.
@@ -257,10 +273,12 @@ func Render(manifest string) ([]Rendered, error) {
 		number++
 		// Only the first document of a file in crds has the comment.
 		if source := sourceComment.FindStringSubmatch(leadingComments.FindString(text)); source != nil {
-			installOnly = crdsFolder.MatchString(source[1])
+			installOnly = crdsFolder.MatchString(source[1]) && !templatesFolder.MatchString(source[1])
 		}
 		_, err := visitDocument(text, false, func(object Object, content *unstructured.Unstructured) error {
-			all = append(all, Rendered{object, content, installOnly})
+			if !object.List {
+				all = append(all, Rendered{object, content, installOnly})
+			}
 			return nil
 		})
 		if err != nil {
@@ -285,12 +303,16 @@ func visitDocument(
 	if err != nil {
 		return nil, err
 	}
-	return leaves(body, func(content *unstructured.Unstructured) error {
-		if len(objects) == 0 || objects[0].Kind != content.GetKind() {
+	body, err = leaves(body, func(content *unstructured.Unstructured) error {
+		if len(objects) == 0 || objects[0].List || objects[0].Kind != content.GetKind() {
 			return errNotYAML
 		}
 		object := objects[0]
 		objects = objects[1:]
 		return visit(object, content)
 	})
+	if err == nil && len(objects) > 0 && objects[0].List {
+		err = visit(objects[0], &unstructured.Unstructured{Object: body})
+	}
+	return body, err
 }

@@ -37,6 +37,9 @@ type Rewrite struct {
 	Caveat string
 	// WhenLocked is the pending code for while Helm is at work on the release.
 	WhenLocked runner.Code
+	// StopUninstall fails the run that edits a revision which Helm is uninstalling. Helm deletes what it read before
+	// its pre-delete hook began, so only the hook's failure stops it.
+	StopUninstall bool
 	// Then, if set, is called once no revision needs the edit any more.
 	Then func(context.Context) error
 
@@ -188,6 +191,11 @@ func (s *Store) apply(ctx context.Context, r *Rewrite) error {
 		if err != nil {
 			return err
 		}
+	}
+	wasNeeded := func(revision Revision) bool { return revision.Number == history.Newest().Number }
+	if r.StopUninstall && history.Newest().Status == Uninstalling && slices.ContainsFunc(r.needed, wasNeeded) {
+		return fmt.Errorf("the record of %s is edited, but an uninstall that is under way has read the old one, "+
+			"so this run fails to stop it; run again, or uninstall again", history.Release)
 	}
 	// Helm's own writes have no precondition. If it has begun since, it may put back a record that it read earlier.
 	if err := s.undisturbed(ctx, r, history); err != nil {

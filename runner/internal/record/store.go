@@ -237,6 +237,23 @@ func (s *Store) Unsupported(ctx context.Context) ([]runner.Change, error) {
 	return changes, nil
 }
 
+// InConfigMaps tells whether a release has records of HELM_DRIVER=configmap.
+func (s *Store) InConfigMaps(ctx context.Context, release Release) (found bool, err error) {
+	if len(validation.IsDNS1123Label(release.Namespace)) > 0 {
+		return false, nil // Helm cannot have stored a release there
+	}
+	configMaps := s.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(release.Namespace)
+	options := metav1.ListOptions{LabelSelector: ownerHelm + ",name,version,status"}
+	err = kube.Each(ctx, configMaps.List, options, func(record *metav1.PartialObjectMetadata) error {
+		found = found || record.Labels["name"] == release.Name
+		return nil
+	})
+	if err != nil {
+		return false, fmt.Errorf("looking for Helm's records in ConfigMaps: %w", err)
+	}
+	return found, nil
+}
+
 // lend decodes a record for use, and words what goes wrong as a *runner.Pending.
 func (h *History) lend(ctx context.Context, revision Revision, secret *corev1.Secret, use func(*Record) error) error {
 	record, done, err := open(ctx, secret.Data[dataKey])
