@@ -1,6 +1,7 @@
 package files
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -36,6 +37,9 @@ func TestValidateNeedsNoCluster(t *testing.T) {
 	assert.Contains(t, validate().Expect(t, 2).Stderr, "\n"+dir+"/40-next.yaml:1: migration 39 is missing")
 
 	write(t, dir, "39", "exit 0")
+	write(t, dir, "039-twin.yaml", "steps: []")
+	assert.Contains(t, validate().Expect(t, 2).Stderr, "039-twin.yaml:1: duplicate number: the script 39")
+	require.NoError(t, os.Remove(filepath.Join(dir, "039-twin.yaml")))
 	out := validate("--builtin=storage-classes").Expect(t, 0).Stdout
 	assert.Regexp(t, `(?s)37 .*38 +late.*39 +script-39.*40 +next`, out)
 	assert.Contains(t, out, "warning: "+dir+"/40-next.yaml:1: deferrable migration 38")

@@ -3,8 +3,10 @@ package cli
 import (
 	"cmp"
 	"os"
+	"path/filepath"
 	"slices"
 
+	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
 	"github.com/cozystack/cozymigrate/runner/internal/yamlfile"
 )
@@ -19,10 +21,17 @@ func (a *app) loadFolder(catalog engine.Catalog, chosen string) (yamlfile.Folder
 	first, last := folder[0].From, folder[len(folder)-1].From
 	var others []int
 	for _, script := range catalog.Scripts {
+		if clash := folder.Clash(script.From, "the script "+filepath.Base(script.Path)); clash != nil {
+			return nil, clash
+		}
 		others, first, last = append(others, script.From), min(first, script.From), max(last, script.From)
 	}
-	// If no set is named, the cluster may have chosen any, so each can fill a gap but none can make one.
+	// If no set is named, the cluster may have chosen any that fits the folder. It can fill a gap, but not make one.
 	for _, set := range catalog.Sets {
+		clashes := func(m runner.Migration) bool { return folder.Clash(m.From, m.Name) != nil }
+		if chosen == "" && slices.ContainsFunc(set.Migrations, clashes) {
+			continue
+		}
 		for _, m := range set.Migrations {
 			if m.From < last && (set.Name == chosen || chosen == "" && m.From > first) {
 				others = append(others, m.From)

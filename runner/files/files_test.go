@@ -160,6 +160,17 @@ func TestAStepThatCouldNeverFinishIsRefusedBeforeItWrites(t *testing.T) {
 	}
 	assert.Equal(t, before, c.Get("v1", "ConfigMap", "default/a"))
 
+	assert.ErrorContains(t, c.Run(load(t, `steps:
+  - {resource: cm, name: a, where: .data.n == "2", edit: .data.n = "3"}
+  - {resource: configmaps, name: a, where: .data.n == "1", edit: .data.n = "2"}`)).Err,
+		"1-test.yaml:3: a resumed run would start at the first step, and change this edit's result at .data.n")
+	paused := c.Plan(load(t, `steps:
+  - {resource: cm, name: a, edit: .data.paused = "yes"}
+  - {resource: cm, name: a, edit: .data.n = "2"}
+  - {resource: cm, name: a, edit: del(.data.paused)}`))
+	require.NoError(t, paused.Err)
+	assert.Len(t, paused.Changes, 3)
+
 	// The same edit is sound once it takes the object out of the selection.
 	result := c.Run(load(t, `steps: [{resource: cm, labels: app=shop, edit: .data.n += "0" | del(.metadata.labels)}]`))
 	require.NoError(t, result.Err)

@@ -35,6 +35,9 @@ type step struct {
 	expression *expression
 	orphan     bool
 	manifest   manifest
+
+	// earlierEdits are the steps before an edit that edit the same resource. A resumed run makes them again first.
+	earlierEdits []*step
 }
 
 // selection is the objects that the server is asked for.

@@ -131,7 +131,7 @@ var mistakes = []struct {
 	{"```yaml\nsteps: []\n```\n", 1, "from Markdown", false},
 	{"description:\u00a0A.\nsteps: []\n", 2, "no-break spaces", false},
 	{"steps: [{resource: widgets.example.com., optional: true, edit: .}]", 1, "not the name of a resource", false},
-	{inStep("edit: .a = 1, .b = 2 | .c = 3"), 3, "only the first would count", false},
+	{inStep("edit: .a = 1, .b = 2 | .c = 3"), 3, "gives several results", false},
 	{inStep("delete: true", "where: >", "  .a # Old ones", "  and .b"), 4, "would hide all that follows", false},
 	{"steps:\n- resource: hr\n  values: >\n    del(.a) # Old\n    | del(.b)\n", 3, "would hide all that follows",
 		false},

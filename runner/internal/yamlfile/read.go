@@ -264,6 +264,7 @@ func (v value) steps() (steps []*step) {
 		}
 		given := readKeys(value{Node: node, r: v.r, key: s.key(), line: node.Line}, stepKeys, s)
 		v.r.check(s, given, verbsOf(node))
+		s.earlierEdits = editsBefore(s, steps)
 		steps = append(steps, s)
 	}
 	return steps

@@ -34,16 +34,7 @@ func (s selection) find(ctx context.Context, env *runner.Env) ([]target, error) 
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", s.source, err)
 	}
-	t := target{env: env, namespace: s.namespace, name: s.name, labels: s.labels}
-	switch s.namespace {
-	case everyNamespace:
-		t.namespace = ""
-	case ownNamespace:
-		t.namespace = env.Namespace
-	}
-	if t.labels == nil {
-		t.labels = labels.Everything()
-	}
+	t := s.place(env)
 	var targets []target
 	for _, t.Resource = range resources {
 		if t.Namespaced || t.namespace == "" {
@@ -54,6 +45,21 @@ func (s selection) find(ctx context.Context, env *runner.Env) ([]target, error) 
 		}
 	}
 	return targets, nil
+}
+
+// place gives the selection in a cluster, as yet without a resource.
+func (s selection) place(env *runner.Env) target {
+	t := target{env: env, namespace: s.namespace, name: s.name, labels: s.labels}
+	switch s.namespace {
+	case everyNamespace:
+		t.namespace = ""
+	case ownNamespace:
+		t.namespace = env.Namespace
+	}
+	if t.labels == nil {
+		t.labels = labels.Everything()
+	}
+	return t
 }
 
 func (s selection) wholeGroup() bool { return strings.HasPrefix(s.resource, "*.") }

@@ -5,6 +5,17 @@ import (
 	"slices"
 )
 
+// Clash reports the file, if any, that has the number of another migration.
+func (f Folder) Clash(from int, other string) Problems {
+	for _, file := range f {
+		if file.From == from {
+			cause := fmt.Sprintf("duplicate number: %s is migration %d too", other, from)
+			return Problems{{Position{file.Path, 1}, cause, "give the newer one the next free number"}}
+		}
+	}
+	return nil
+}
+
 // Gaps reports the numbers that are missing next to a file. others are the numbers of the scripts and the Go
 // migrations in the same sequence.
 func (f Folder) Gaps(others []int) (problems Problems) {

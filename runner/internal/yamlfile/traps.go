@@ -41,12 +41,12 @@ func (e *expression) checkOperator(query *gojq.Query) {
 	}
 }
 
-// checkCommas catches `.a = 1, .b = 2`, which gives two results. Only the first would count.
+// checkCommas catches `.a = 1, .b = 2`, which gives two results.
 func (e *expression) checkCommas(query *gojq.Query) {
 	all := stages(query)
 	for i, stage := range all {
 		if stage.Op == gojq.OpComma && (i == len(all)-1 || slices.Contains(assignments, stage.Right.Op)) {
-			e.refuse("has parts with a comma between them, and only the first would count",
+			e.refuse("has parts with a comma between them, so it gives several results",
 				"join edits with |, and conditions with `and` or `or`")
 		}
 	}
@@ -75,7 +75,7 @@ func givesMany(query *gojq.Query) (many bool) {
 	return many
 }
 
-// doubtfulConditions warns of each condition that would be judged by the first item of a list alone.
+// doubtfulConditions warns of each condition that would fail on a list of several items.
 func (f *File) doubtfulConditions() (warnings Problems) {
 	for _, s := range f.steps {
 		conditions := []*expression{s.where, s.require}
@@ -85,7 +85,7 @@ func (f *File) doubtfulConditions() (warnings Problems) {
 		for _, e := range conditions {
 			if e != nil && e.manyAnswers {
 				warnings = append(warnings, Problem{
-					e.position(), "`" + e.key + "` gives an answer for each item of a list, and only the first counts",
+					e.position(), "`" + e.key + "` gives an answer for each item of a list, where one is needed",
 					`say which you mean with any or all, as in any(.spec.containers[]; .name == "app")`,
 				})
 			}

@@ -74,13 +74,60 @@ func (c *choice) edit(u *unstructured.Unstructured) error {
 	case err != nil:
 		return c.step.locate(err)
 	case !reflect.DeepEqual(once, twice):
-		var paths []string
-		for _, operation := range jsonpatch.Diff(once, twice) {
-			paths = append(paths, operation.Path.String())
-		}
-		return fmt.Errorf("%s: the edit would change its own result again, at %s; %s", at, text.Some(paths), remedy)
+		return fmt.Errorf("%s: the edit would change its own result again, at %s; %s", at, differ(once, twice), remedy)
 	}
-	return nil
+	return c.checkResume(u)
+}
+
+// checkResume refuses a result that the file's edits so far would change, were the run to start again from the top.
+func (c *choice) checkResume(u *unstructured.Unstructured) error {
+	if len(c.step.earlierEdits) == 0 {
+		return nil
+	}
+	result := u.Object
+	defer func() { u.Object = result }()
+	var again []*choice
+	for _, s := range c.step.earlierEdits {
+		earlier := &choice{step: s, target: s.place(c.target.env), queries: s.queries()}
+		again = append(again, earlier)
+	}
+	for _, edit := range append(again, c) {
+		if before := u.Object; edit.editOnce(u) != nil { // A step leaves alone what it does not select or cannot edit.
+			u.Object = before
+		}
+	}
+	if reflect.DeepEqual(result, u.Object) {
+		return nil
+	}
+	return fmt.Errorf("%s: a resumed run would start at the first step, and change this edit's result at %s; "+
+		"split it into two migrations", c.step.expression.position(), differ(result, u.Object))
+}
+
+// editsBefore returns nil if one of them has lists, since what it would do cannot then be told from one object.
+func editsBefore(s *step, steps []*step) (edits []*step) {
+	for _, earlier := range steps {
+		if s.verb != verbEdit || earlier.verb != verbEdit || !earlier.covers(s.selection) {
+			continue
+		}
+		if len(earlier.lists) > 0 {
+			return nil
+		}
+		edits = append(edits, earlier)
+	}
+	return edits
+}
+
+// covers tells whether a selection's resources take in all those of another.
+func (s selection) covers(other selection) bool {
+	return guessResource(s.resource).same(guessResource(other.resource)) && (s.wholeGroup() || !other.wholeGroup())
+}
+
+func differ(a, b map[string]any) string {
+	var paths []string
+	for _, operation := range jsonpatch.Diff(a, b) {
+		paths = append(paths, operation.Path.String())
+	}
+	return text.Some(paths)
 }
 
 func (c *choice) editOnce(u *unstructured.Unstructured) error {

@@ -107,7 +107,10 @@ func TestEveryKindOfDifferenceFails(t *testing.T) {
 func TestAMigrationThatCannotBeResumedFails(t *testing.T) {
 	// A run that starts again after the second step gives the first another result.
 	const migration = `steps:
-  - {resource: cm, name: a, edit: '.data.size = (if .data.seen then "large" else "small" end)'}
+  - resource: cm
+    name: a
+    with: {own: {resource: cm, name: a}}
+    edit: .data.size = (if $own[0].data.seen then "large" else "small" end)
   - {resource: cm, name: a, edit: .data.seen = "yes"}`
 	const before = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"
 	const after = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {size: small, seen: 'yes'}}"
