@@ -78,8 +78,8 @@ func TestTheSimulationCanFail(t *testing.T) {
 		harm     string
 	}{
 		{
-			mutant.Mutation{Name: "declared claims move", File: "plan.go", Function: "func (s *survey) findSources",
-				Instead: "return"},
+			mutant.Mutation{Name: "declared claims move", File: "declared.go", Function: "func provenanceOf",
+				Instead: "return provenance{}"},
 			func(s scenario) bool { return s.has(fluxDeclared) && !s.moveDeclared }, "was destroyed",
 		},
 		{
@@ -106,7 +106,7 @@ func TestTheSimulationCanFail(t *testing.T) {
 			for seed := uint64(1); seed <= 200 && !containsText(seen, c.harm); seed++ {
 				if s := newScenario(seed); c.concerns(s) {
 					seen = play(t, cluster, s, program{path, c.Env()}).violations
-					t.Log(s, seen)
+					t.Logf("%s: %d violations", s, len(seen))
 				}
 			}
 			assert.True(t, containsText(seen, c.harm), "no scenario noticed")

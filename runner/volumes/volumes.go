@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// OptOutAnnotation, set to "true" on a namespace or a PVC, keeps its PVCs where they are.
+	// OptOutAnnotation leaves alone a PVC, or the PVCs of a namespace, on which it is "true".
 	OptOutAnnotation = rebind.OptOutAnnotation
 	// DefaultClass is the target that stands for the cluster's default StorageClass.
 	DefaultClass = rebind.DefaultClass

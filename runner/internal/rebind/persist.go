@@ -65,6 +65,9 @@ func (c *cluster) persist(ctx context.Context, r rescue) error {
 		}
 	}
 	c.brake.lock(r.subject)
+	if lost := c.checkRunLock(); lost != nil {
+		return lost // This run fails as if it were killed. Its successor may have brought the subject back already.
+	}
 	return r.urgent(err)
 }
 

@@ -107,6 +107,8 @@ type cluster struct {
 	brake   brake
 	turns   turns
 
+	// checkRunLock fails once the run has lost a lock of its own, beside this cluster's Lease.
+	checkRunLock func() error
 	// stoppedAt is when the visit was told to stop, if it was.
 	stoppedAt atomic.Pointer[time.Time]
 }
@@ -128,6 +130,7 @@ func (c *cluster) underLease(seen leftovers, next runner.Change) runner.Change {
 		Subject: wholeCluster, Once: true,
 		Plan: func(ctx context.Context) ([]runner.Change, error) { return c.planRecovery(ctx, next) },
 		Around: func(ctx context.Context, work func(context.Context) error) error {
+			c.checkRunLock = func() error { return kube.Guard(ctx) }
 			lease := lock.New(c.client, metav1.NamespaceSystem, leaseName, c.log)
 			lease.PauseInDoubt, lease.YieldToLiveHolder = true, c.env.Tenant != nil
 			err := lease.Hold(ctx, func(ctx context.Context) error {

@@ -24,7 +24,7 @@ type restarter struct{ *cluster }
 
 func (r restarter) prepareAll(ctx context.Context, moves []*candidate) error {
 	for _, m := range moves {
-		if err := (mover{r.cluster}).prepare(ctx, m); err != nil {
+		if err := mover(r).prepare(ctx, m); err != nil {
 			return err
 		}
 	}
@@ -38,7 +38,7 @@ func (r restarter) moveAll(ctx context.Context, v vacating) error {
 	}
 	var errs []error
 	for _, m := range v.moves {
-		errs = append(errs, mover{r.cluster}.move(ctx, m))
+		errs = append(errs, mover(r).move(ctx, m))
 	}
 	return gravest(errs...)
 }
