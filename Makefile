@@ -21,6 +21,10 @@ help: ## List these targets
 build: ## Build ./cozymigrate
 	go build .
 
+# The servers and the compiler spend a quarter of their time collecting garbage otherwise. The program under test and
+# the benchmarks keep Go's default.
+test chaos lint: export GOGC ?= 300
+
 # -count 1, because Go's test cache does not know of the binary that the tests build.
 test: control-plane ## Run every test, with a seeded sample of the faults
 	$(call each,go test -count 1 -timeout 40m -parallel 4 $(TESTFLAGS) ./...)
