@@ -23,8 +23,8 @@ func (r *round) handle(ctx context.Context, c runner.Change, at place) ([]*entry
 	if isEmpty(c) {
 		return nil, nil
 	}
-	if why := r.journal.undone(c); why != nil {
-		return pending(c, *why), nil
+	if why, undone := r.journal.undone(c); undone {
+		return pending(c, why), nil
 	}
 	if c.Err == nil && (c.Stream != nil || len(c.Steps) > 0) {
 		return r.handleParts(ctx, c, at)
@@ -53,7 +53,7 @@ func (r *round) handle(ctx context.Context, c runner.Change, at place) ([]*entry
 		return nil, nil
 	}
 	if why := r.obstacle(ctx, c, past, at); why != nil {
-		return pending(c, *why), nil
+		return failureOrPending(ctx, c, why)
 	}
 	if c.Plan != nil {
 		past.once = true
@@ -76,8 +76,8 @@ func (r *round) revise(ctx context.Context, c *runner.Change, at place) error {
 // attemptAt gives a change its ID within the plan, and finds what became of it in earlier rounds.
 func (r *round) attemptAt(c runner.Change) (id string, past *attempt) {
 	id, key := identify(c), attemptKey(c)
-	r.loop.mu.Lock()
-	defer r.loop.mu.Unlock()
+	r.attemptsMu.Lock()
+	defer r.attemptsMu.Unlock()
 	twins := r.occurrences[key]
 	if r.occurrences[key]++; twins > 0 {
 		id, key = fmt.Sprintf("%s-%d", id, twins+1), key+twins
@@ -217,7 +217,7 @@ func (r *round) apply(ctx context.Context, c runner.Change, id string, past *att
 		}
 	}
 	if err := r.Slots.Acquire(ctx, 1); err != nil {
-		return pending(c, outOfTime(ctx, "not started")), nil //nolint:nilerr // It fails only when time is up.
+		return pending(c, outOfTime(ctx, "not started")), nil // It fails only when time is up.
 	}
 	defer r.Slots.Release(1)
 	ctx, cancel := withTimeLimit(ctx, c)

@@ -63,8 +63,8 @@ func (r *round) wouldApply(c runner.Change, at place) bool {
 	if r.outdated(c, at) {
 		return true
 	}
-	r.loop.mu.Lock()
-	defer r.loop.mu.Unlock()
+	r.attemptsMu.Lock()
+	defer r.attemptsMu.Unlock()
 	past := r.attempts[attemptKey(c)]
 	return c.Err == nil && hasWork(c) && (past == nil || !past.finished(c) && past.pending == nil)
 }

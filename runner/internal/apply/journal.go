@@ -188,16 +188,16 @@ func (j *journal) close(ctx context.Context, items []Item) error {
 }
 
 // undone says why a change is pending if an earlier run has made it already.
-func (j *journal) undone(c runner.Change) *runner.Pending {
+func (j *journal) undone(c runner.Change) (runner.Pending, bool) {
 	if c.Apply == nil || j.job.Afresh {
-		return nil
+		return runner.Pending{}, false
 	}
 	for _, earlier := range j.watched[c.Subject] {
 		if earlier.Key == keyOf(c) && overlap(earlier.Paths, c.Paths) {
-			return j.undoneBy(earlier.Source)
+			return *j.undoneBy(earlier.Source), true
 		}
 	}
-	return nil
+	return runner.Pending{}, false
 }
 
 func (j *journal) undoneBy(source string) *runner.Pending {

@@ -36,8 +36,8 @@ type loop struct {
 	rounds  int
 	settled []*entry // what applying came to, over all rounds
 
-	mu       sync.Mutex
-	attempts map[uint64]*attempt // by attemptKey
+	attemptsMu sync.Mutex
+	attempts   map[uint64]*attempt // by attemptKey
 }
 
 // attempt is what became of one change so far.

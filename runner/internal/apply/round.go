@@ -132,7 +132,8 @@ func (r *round) announce(ctx context.Context, changes []runner.Change, at place)
 	var edits []edit
 	for c := range flatten(changes, at.cluster) {
 		_, blocked := r.blockers.find(c)
-		if c.Apply == nil || c.Err != nil || blocked || r.journal.undone(c) != nil {
+		_, undone := r.journal.undone(c)
+		if c.Apply == nil || c.Err != nil || blocked || undone {
 			continue
 		}
 		if c.Recorded {

@@ -68,7 +68,7 @@ func (t *transport) list(r request) (*http.Response, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !reply.ok() || json.Unmarshal(reply.body, &p) != nil {
+		if !reply.into(&p) {
 			return reply.to(r), nil
 		}
 	}

@@ -93,6 +93,9 @@ type answer struct {
 
 func (a answer) ok() bool { return a.code/100 == 2 }
 
+// into decodes a successful answer, and tells whether there was one.
+func (a answer) into(value any) bool { return a.ok() && json.Unmarshal(a.body, value) == nil }
+
 func (a answer) err() error {
 	failure := &apierrors.StatusError{}
 	if json.Unmarshal(a.body, &failure.ErrStatus) != nil || failure.ErrStatus.Code == 0 {

@@ -85,7 +85,7 @@ func (t *transport) createAs(r request, object *unstructured.Unstructured, repla
 		case err != nil:
 			return answer{}, err
 		case reply == nil, replacing && apierrors.IsAlreadyExists(reply.err()): // The name is checked last.
-		case !reply.ok() || object.UnmarshalJSON(reply.body) != nil:
+		case !reply.into(object):
 			return *reply, nil
 		}
 	}
@@ -125,7 +125,7 @@ func (t *transport) update(r request, body []byte) (answer, error) {
 	}
 	if reply != nil {
 		object := &unstructured.Unstructured{}
-		if !reply.ok() || object.UnmarshalJSON(reply.body) != nil {
+		if !reply.into(object) {
 			return *reply, nil
 		}
 		return t.keep(r, object, false)
@@ -156,7 +156,7 @@ func (t *transport) updateAgain(r request, earlier planned, body []byte) (answer
 	}
 	stored, err := t.stored(r)
 	var original unstructured.Unstructured
-	if err != nil || !stored.ok() || original.UnmarshalJSON(stored.body) != nil {
+	if err != nil || !stored.into(&original) {
 		return stored, err
 	}
 	operations := slices.DeleteFunc(jsonpatch.Diff(original.Object, object.Object), func(op jsonpatch.Operation) bool {
@@ -177,7 +177,7 @@ func (t *transport) updateAgain(r request, earlier planned, body []byte) (answer
 		return t.keep(r, object, false)
 	}
 	accepted := &unstructured.Unstructured{}
-	if !reply.ok() || accepted.UnmarshalJSON(reply.body) != nil {
+	if !reply.into(accepted) {
 		return *reply, nil
 	}
 	if status, has := object.Object["status"]; has {
