@@ -27,7 +27,11 @@ type Object struct {
 	readWith context.Context
 }
 
-func (e *Env) newObject(ctx context.Context, resource schema.GroupVersionResource, u *unstructured.Unstructured) *Object {
+func (e *Env) newObject(
+	ctx context.Context,
+	resource schema.GroupVersionResource,
+	u *unstructured.Unstructured,
+) *Object {
 	o := &Object{Unstructured: *u, env: e, resource: resource, managed: u.GetManagedFields(), readWith: ctx}
 	o.SetManagedFields(nil)
 	return o

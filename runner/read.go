@@ -21,7 +21,12 @@ func (e *Env) Get(ctx context.Context, resource schema.GroupVersionResource, nam
 		return nil, nil
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reading %s %s: %w", resource.GroupResource(), Subject{Namespace: namespace, Name: name}, err)
+		return nil, fmt.Errorf(
+			"reading %s %s: %w",
+			resource.GroupResource(),
+			Subject{Namespace: namespace, Name: name},
+			err,
+		)
 	}
 	if u == nil {
 		return nil, nil

@@ -18,7 +18,9 @@ func (w *world) observe(t testbed.T) facts {
 		stored = append(stored, fmt.Sprintf("%d as %s", count, version))
 	}
 	alpha := w.management.Get(t, platform.FluxAPI, "HelmRelease", "tenant-alpha/alpha")
-	secret, err := w.management.Client.CoreV1().Secrets("tenant-beta").Get(t.Context(), "beta-values", metav1.GetOptions{})
+	secret, err := w.management.Client.CoreV1().
+		Secrets("tenant-beta").
+		Get(t.Context(), "beta-values", metav1.GetOptions{})
 	testbed.Must(t, err)
 
 	seen := facts{

@@ -7,5 +7,12 @@ import (
 )
 
 func main() {
-	cli.Main(cli.Program{Name: "acme-migrate", Namespace: "acme-system", ConfigMap: "acme-version", Migrations: migrations.All()})
+	cli.Main(
+		cli.Program{
+			Name:       "acme-migrate",
+			Namespace:  "acme-system",
+			ConfigMap:  "acme-version",
+			Migrations: migrations.All(),
+		},
+	)
 }

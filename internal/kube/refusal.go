@@ -12,8 +12,10 @@ import (
 
 var (
 	rbacDenial     = regexp.MustCompile(`cannot \w+ resource "`)
-	webhookFailure = regexp.MustCompile(`failed calling webhook|admission webhook "[^"]*" denied|ValidatingAdmissionPolicy '`)
-	admissionRule  = regexp.MustCompile(`(webhook|ValidatingAdmissionPolicy) ["'][\w.-]+["']`)
+	webhookFailure = regexp.MustCompile(
+		`failed calling webhook|admission webhook "[^"]*" denied|ValidatingAdmissionPolicy '`,
+	)
+	admissionRule = regexp.MustCompile(`(webhook|ValidatingAdmissionPolicy) ["'][\w.-]+["']`)
 )
 
 // IsUnauthorized tells a missing permission from a refusal by admission; both are a 403.

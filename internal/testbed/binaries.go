@@ -185,7 +185,16 @@ func fromCondaForge(cache string, packages []string, programs ...string) string 
 			return err
 		}
 		fmt.Fprintf(os.Stderr, "Installing %s from conda-forge into %s.\n", strings.Join(packages, " and "), prefix)
-		args := []string{"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}
+		args := []string{
+			"create",
+			"--yes",
+			"--quiet",
+			"--prefix",
+			prefix,
+			"--override-channels",
+			"--channel",
+			"conda-forge",
+		}
 		if _, err := firstLine(micromamba, append(args, packages...)...); err != nil {
 			return err
 		}

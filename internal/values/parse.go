@@ -35,8 +35,8 @@ func decode(file []byte) ([]byte, *encoding.Encoder, error) {
 	}
 	text, err := charset.NewDecoder().Bytes(file)
 	if err == nil && len(text) > 0 {
-		var again []byte
-		if again, err = charset.NewEncoder().Bytes(text); err == nil && !bytes.Equal(again, file) || bytes.HasPrefix(text, []byte("\ufeff")) {
+		again, encodeErr := charset.NewEncoder().Bytes(text)
+		if encodeErr != nil || !bytes.Equal(again, file) || bytes.HasPrefix(text, []byte("\ufeff")) {
 			err = errors.New("lossy")
 		}
 	}
@@ -74,7 +74,12 @@ func (e *expansion) add(node *yaml.Node, depth int) error {
 	case depth > maxDepth:
 		return fmt.Errorf("%w is nested more than %d levels deep", ErrDocument, maxDepth)
 	case e.nodes > maxNodes || e.bytes > maxExpandedBytes:
-		return fmt.Errorf("%w has more than %d nodes or %d MiB with its aliases expanded", ErrDocument, maxNodes, maxExpandedBytes>>20)
+		return fmt.Errorf(
+			"%w has more than %d nodes or %d MiB with its aliases expanded",
+			ErrDocument,
+			maxNodes,
+			maxExpandedBytes>>20,
+		)
 	case node.Alias != nil:
 		return e.add(node.Alias, depth)
 	}

@@ -90,7 +90,12 @@ func reads(text []byte, want []Values) bool {
 func same(a, b []Values) bool {
 	equal := func(a, b Values) bool { return len(a)+len(b) == 0 || reflect.DeepEqual(a, b) }
 	empty := func(v Values) bool { return len(v) == 0 }
-	return equal(a[0], b[0]) && slices.EqualFunc(slices.DeleteFunc(slices.Clone(a[1:]), empty), slices.DeleteFunc(slices.Clone(b[1:]), empty), equal)
+	return equal(a[0], b[0]) &&
+		slices.EqualFunc(
+			slices.DeleteFunc(slices.Clone(a[1:]), empty),
+			slices.DeleteFunc(slices.Clone(b[1:]), empty),
+			equal,
+		)
 }
 
 var lineNumber = regexp.MustCompile(`\bline \d+`)

@@ -112,7 +112,12 @@ func evaluate(text []byte, expression string, vars map[string]string) (result []
 	for document := documents.Front(); document != nil; document = document.Next() {
 		scope := yqlib.Context{MatchingNodes: single(document.Value.(*yqlib.CandidateNode))}
 		for name, value := range vars {
-			scope.SetVariable(name, single(&yqlib.CandidateNode{Kind: yqlib.ScalarNode, Tag: "!!str", Style: yqlib.DoubleQuotedStyle, Value: value}))
+			scope.SetVariable(
+				name,
+				single(
+					&yqlib.CandidateNode{Kind: yqlib.ScalarNode, Tag: "!!str", Style: yqlib.DoubleQuotedStyle, Value: value},
+				),
+			)
 		}
 		matched, err := yqlib.NewDataTreeNavigator().GetMatchingNodes(scope, program)
 		if err != nil || matched.MatchingNodes.Len() != 1 || printer.PrintResults(matched.MatchingNodes) != nil {

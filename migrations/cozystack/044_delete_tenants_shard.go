@@ -14,7 +14,12 @@ func deleteTenantsShard() runner.Migration {
 		From: 44, Name: "delete-tenants-shard",
 		Description: "Flux's shard flux-tenants is a leftover once no HelmRelease is assigned to it.",
 		Plan: func(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
-			deployment, err := env.Get(ctx, appsv1.SchemeGroupVersion.WithResource("deployments"), "cozy-fluxcd", "flux-tenants")
+			deployment, err := env.Get(
+				ctx,
+				appsv1.SchemeGroupVersion.WithResource("deployments"),
+				"cozy-fluxcd",
+				"flux-tenants",
+			)
 			if deployment == nil {
 				return nil, err
 			}

@@ -12,7 +12,8 @@ const tenantFluxChart = "cozystack-kubernetes-application-kubevirt-kubernetes-fl
 
 func detachTenantFlux() runner.Migration {
 	return runner.Migration{
-		From: 55, Name: "detach-tenant-flux",
+		From:        55,
+		Name:        "detach-tenant-flux",
 		Description: "The Flux add-on leaves the Kubernetes chart, and deleting its releases would uninstall tenants' Flux.",
 		Plan: func(ctx context.Context, env *runner.Env) ([]runner.Change, error) {
 			return selection{resource: helmReleases}.forEach(ctx, env, nextStepToDetach)

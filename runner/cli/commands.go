@@ -66,7 +66,11 @@ func (a *app) runCommand() *cobra.Command {
 }
 
 func (a *app) stampCommand() *cobra.Command {
-	cmd := a.numberCommand("stamp N", "Set the counter to N by hand, and note that in the history", (*engine.Engine).Stamp)
+	cmd := a.numberCommand(
+		"stamp N",
+		"Set the counter to N by hand, and note that in the history",
+		(*engine.Engine).Stamp,
+	)
 	a.sequenceFlags(cmd)
 	a.dryRunFlags(cmd.Flags())
 	return cmd

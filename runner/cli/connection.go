@@ -16,7 +16,10 @@ type connection struct{ kubeconfig, context, server, as string }
 func (c *connection) loader() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.kubeconfig
-	overrides := &clientcmd.ConfigOverrides{CurrentContext: c.context, ClusterInfo: clientcmdapi.Cluster{Server: c.server}}
+	overrides := &clientcmd.ConfigOverrides{
+		CurrentContext: c.context,
+		ClusterInfo:    clientcmdapi.Cluster{Server: c.server},
+	}
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
 }
 

@@ -136,8 +136,14 @@ func (w *rewrite) removesSingleValue(ctx context.Context, r *release, ref refere
 		return true, nil
 	}
 	return false, &runner.Pending{
-		Reason: fmt.Sprintf("%s needs a change, but it is set through targetPath from %s/%s", ref.TargetPath, ref.Kind, ref.Name),
-		Remedy: "change that valuesFrom entry or its value by hand", Code: runner.CodeBadData,
+		Reason: fmt.Sprintf(
+			"%s needs a change, but it is set through targetPath from %s/%s",
+			ref.TargetPath,
+			ref.Kind,
+			ref.Name,
+		),
+		Remedy: "change that valuesFrom entry or its value by hand",
+		Code:   runner.CodeBadData,
 	}
 }
 

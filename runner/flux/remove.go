@@ -162,7 +162,12 @@ func (m *removal) stillDeclared(ctx context.Context, r *release) error {
 		return err
 	}
 	return &runner.Pending{
-		Reason: fmt.Sprintf("%s is still in use: the chart deployed for %s (%s) declares it", m.key, r.subject, deployed.chart),
+		Reason: fmt.Sprintf(
+			"%s is still in use: the chart deployed for %s (%s) declares it",
+			m.key,
+			r.subject,
+			deployed.chart,
+		),
 		Remedy: "let the release upgrade to a chart without that key, then run again; " +
 			"if the upgrade fails because of the key, remove it by hand",
 		Code: CodeInUse,

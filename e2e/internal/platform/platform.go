@@ -25,7 +25,13 @@ var Target = strconv.Itoa(migrations.All()[len(migrations.All())-1].From + 1)
 func SetVersion(t testbed.T, c *testbed.Cluster, namespace, version string) {
 	t.Helper()
 	c.Namespace(t, namespace)
-	c.Applyf(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: %s}, data: {version: %q}}`, Counter, namespace, version)
+	c.Applyf(
+		t,
+		`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: %s}, data: {version: %q}}`,
+		Counter,
+		namespace,
+		version,
+	)
 }
 
 // Version reads the counter in a namespace, or "" if there is none.

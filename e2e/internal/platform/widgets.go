@@ -37,13 +37,18 @@ func (w Widgets) Name() string { return "widgets." + w.Group }
 
 // Client reads and writes the objects at one version.
 func (w Widgets) Client(version string) dynamic.ResourceInterface {
-	return w.Cluster.Dynamic.Resource(schema.GroupVersionResource{Group: w.Group, Version: version, Resource: "widgets"}).Namespace("default")
+	return w.Cluster.Dynamic.Resource(schema.GroupVersionResource{Group: w.Group, Version: version, Resource: "widgets"}).
+		Namespace("default")
 }
 
 // Store creates or updates the CRD with both versions served, and one of them stored.
 func (w Widgets) Store(t testbed.T, version string) {
 	t.Helper()
-	w.Define(t, fmt.Sprintf("v1alpha1, served: true, storage: %t", version == "v1alpha1"), fmt.Sprintf("v1, served: true, storage: %t", version == "v1"))
+	w.Define(
+		t,
+		fmt.Sprintf("v1alpha1, served: true, storage: %t", version == "v1alpha1"),
+		fmt.Sprintf("v1, served: true, storage: %t", version == "v1"),
+	)
 }
 
 // Define creates or updates the CRD with versions such as "v1, served: true, storage: true".
@@ -51,7 +56,10 @@ func (w Widgets) Define(t testbed.T, versions ...string) {
 	t.Helper()
 	var entries []string
 	for _, v := range versions {
-		entries = append(entries, "{name: "+v+", schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}")
+		entries = append(
+			entries,
+			"{name: "+v+", schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}",
+		)
 	}
 	w.Cluster.Applyf(t, `
 apiVersion: apiextensions.k8s.io/v1

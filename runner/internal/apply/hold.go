@@ -113,7 +113,11 @@ func (r *round) take(ctx context.Context, shared *holding, h hold) (bool, error)
 		return false, err
 	}
 	if current == nil || current.GetUID() != h.UID {
-		return false, &runner.Pending{Reason: "it was deleted after the plan", Remedy: "run again", Code: runner.CodeChanging}
+		return false, &runner.Pending{
+			Reason: "it was deleted after the plan",
+			Remedy: "run again",
+			Code:   runner.CodeChanging,
+		}
 	}
 	if h.Old = fieldOf(&current.Unstructured, h.Field); string(h.Old) == string(h.Value) {
 		return false, nil

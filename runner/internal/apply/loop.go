@@ -155,7 +155,8 @@ func (l *loop) merge(standing []*entry) []*entry {
 	all := slices.Concat(l.settled, standing)
 	gravest := map[runner.Subject]*entry{}
 	for _, e := range all {
-		if other := gravest[e.Subject]; e.Outcome == Pending && !e.nested && (other == nil || e.gravity() > other.gravity()) {
+		if other := gravest[e.Subject]; e.Outcome == Pending && !e.nested &&
+			(other == nil || e.gravity() > other.gravity()) {
 			gravest[e.Subject] = e
 		}
 	}

@@ -112,7 +112,8 @@ func (s *session) abandoned(r *history.Record) bool {
 		return false
 	}
 	step, inSequence := s.stepOf(r.ID)
-	return r.From >= s.target || !inSequence || !s.retriable(step) && s.history.LastRun(r.ID).Command != history.CommandRun
+	return r.From >= s.target || !inSequence ||
+		!s.retriable(step) && s.history.LastRun(r.ID).Command != history.CommandRun
 }
 
 func (s *session) stepStatus(step step) status.Migration {

@@ -80,7 +80,10 @@ func (t *transport) discover(r request) (*http.Response, error) {
 		_ = json.Unmarshal(reply.body, &group) // A group that is missing has no versions.
 		group.Kind, group.Name = "APIGroup", r.Group
 		for _, resource := range resources {
-			version := metav1.GroupVersionForDiscovery{GroupVersion: r.Group + "/" + resource.Version, Version: resource.Version}
+			version := metav1.GroupVersionForDiscovery{
+				GroupVersion: r.Group + "/" + resource.Version,
+				Version:      resource.Version,
+			}
 			if !slices.Contains(group.Versions, version) {
 				group.Versions = append(group.Versions, version)
 			}

@@ -240,7 +240,12 @@ func (j *job) finish(ctx context.Context, p *pass) error {
 		}
 	}
 	if j.hasStates {
-		if err := updateState(ctx, j.api, j.String(), stateStatus{Current: j.hash, Persisted: []string{j.hash}}); err != nil {
+		if err := updateState(
+			ctx,
+			j.api,
+			j.String(),
+			stateStatus{Current: j.hash, Persisted: []string{j.hash}},
+		); err != nil {
 			return err
 		}
 	}

@@ -129,7 +129,11 @@ func listOwn[T migration | state](
 	case apierrors.IsNotFound(err) && !slices.Contains(r.crd.served(), "v1alpha1"):
 		return nil, false, nil
 	case err != nil:
-		return nil, false, fmt.Errorf("listing %s: %w; if they belong to another migrator, pass --external-migrator", r, err)
+		return nil, false, fmt.Errorf(
+			"listing %s: %w; if they belong to another migrator, pass --external-migrator",
+			r,
+			err,
+		)
 	}
 	return items, true, nil
 }

@@ -55,7 +55,14 @@ func recorded(change runner.Change, count int) (changes []runner.Change) {
 	change.Recorded, change.Independent = true, true
 	for i := range count {
 		first := sha512.Sum512(fmt.Append(nil, i))
-		change.Subject.Name, change.Action = fmt.Sprint("web-", i), fmt.Sprintf("remove %x%x", first, sha512.Sum512(first[:]))
+		change.Subject.Name, change.Action = fmt.Sprint(
+			"web-",
+			i,
+		), fmt.Sprintf(
+			"remove %x%x",
+			first,
+			sha512.Sum512(first[:]),
+		)
 		changes = append(changes, change)
 	}
 	return changes
