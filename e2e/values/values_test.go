@@ -169,7 +169,9 @@ func TestWhatCannotBeEditedIsPendingAndTheOthersGoOn(t *testing.T) {
 
 func TestAKeyThatTheDeployedChartDeclaresStays(t *testing.T) {
 	s := newSite(t)
-	record := func(name string, revision int, status release.Status, c chart.Chart) { s.record(name, revision, status, c, nil) }
+	record := func(name string, revision int, status release.Status, c chart.Chart) {
+		s.record(name, revision, status, c, nil)
+	}
 	old := chart.Chart{Values: map[string]any{"storageClass": "replicated"}}
 	s.app("old", `values: {storageClass: x}, valuesFrom: [{kind: Secret, name: of-old}]`)
 	s.secret("of-old", "values.yaml", "storageClass: x\n")
