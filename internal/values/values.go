@@ -5,6 +5,7 @@
 package values
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -59,14 +60,18 @@ var separator = regexp.MustCompile(`(?m)^---[ \t]*(#.*)?\r?$`)
 
 // readAsHelm also reads numbers exactly, because Helm's floats cannot tell two 19-digit integers apart.
 func readAsHelm(text []byte) (Values, error) {
-	if err := yaml.Unmarshal(text, &Values{}); err != nil { // This is all that Helm's reader does.
+	// Helm's reader is this conversion, and then decoding the JSON.
+	data, err := yaml.YAMLToJSON(text)
+	if err == nil {
+		err = json.Unmarshal(data, &Values{})
+	}
+	if err != nil {
 		return nil, err
 	}
 	values := Values{}
-	err := yaml.Unmarshal(text, &values, func(d *json.Decoder) *json.Decoder {
-		d.UseNumber()
-		return d
-	})
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	err = decoder.Decode(&values)
 	return values, err
 }
 

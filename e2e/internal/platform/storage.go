@@ -2,6 +2,7 @@ package platform
 
 import (
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -58,8 +59,8 @@ func Claim(t testbed.T, c *testbed.Cluster, namespace, name string, tweaks ...Tw
 			StorageClassName: "kubevirt", AccessModes: modes, Capacity: size,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-				Driver: Provisioner, VolumeHandle: VolumeName(namespace,
-					name), VolumeAttributes: map[string]string{"bus": "scsi"},
+				Driver: Provisioner, VolumeHandle: VolumeName(namespace, name),
+				VolumeAttributes: map[string]string{"bus": "scsi"},
 			}},
 		},
 	}
@@ -67,7 +68,16 @@ func Claim(t testbed.T, c *testbed.Cluster, namespace, name string, tweaks ...Tw
 		tweak(claim, volume)
 	}
 	claims := c.Client.CoreV1().PersistentVolumeClaims(namespace)
-	claim, err := claims.Create(t.Context(), claim, metav1.CreateOptions{})
+	var err error
+	wanted := claim
+	// The API server goes on enforcing a deleted policy for up to a second.
+	testbed.Eventually(t, "an earlier move's guard to lift", func() error {
+		claim, err = claims.Create(t.Context(), wanted, metav1.CreateOptions{})
+		if err != nil && strings.Contains(err.Error(), "cozymigrate-rebind-"+namespace) {
+			return err
+		}
+		return nil
+	})
 	testbed.Must(t, err)
 	volume.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim",
 		Namespace: namespace, Name: name, UID: claim.UID}
