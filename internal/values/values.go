@@ -34,23 +34,42 @@ func Read(file []byte) ([]Values, error) {
 	return read(text)
 }
 
+// read keeps numbers exactly, because Helm's floats cannot tell two 19-digit integers apart.
 func read(text []byte) ([]Values, error) {
+	documents, err := recent.convert(text)
+	if err != nil {
+		return nil, err
+	}
+	all := make([]Values, len(documents))
+	for i, data := range documents {
+		all[i] = Values{}
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.UseNumber()
+		if err := decoder.Decode(&all[i]); err != nil {
+			return nil, broken(err)
+		}
+	}
+	return all, nil
+}
+
+// convert returns the JSON of the whole file as Helm 3 reads it, and then that of each piece that Helm 4 reads.
+func convert(text []byte) ([][]byte, error) {
 	documents, err := parse(text) // for its limits, before Helm expands anything
 	if err != nil {
 		return nil, err
 	}
-	first, err := readAsHelm(text)
+	first, err := convertAsHelm(text)
 	if err != nil {
 		return nil, broken(err)
 	}
-	all := []Values{first}
+	all := [][]byte{first}
 	if len(documents) < 2 {
 		return all, nil
 	}
 	for _, piece := range separator.Split(string(text), -1) {
 		// Helm 4 reads no file with a piece that cannot stand alone, so such a piece has no values to keep.
-		if values, err := readAsHelm([]byte(piece)); err == nil {
-			all = append(all, values)
+		if data, err := convertAsHelm([]byte(piece)); err == nil {
+			all = append(all, data)
 		}
 	}
 	return all, nil
@@ -58,21 +77,13 @@ func read(text []byte) ([]Values, error) {
 
 var separator = regexp.MustCompile(`(?m)^---[ \t]*(#.*)?\r?$`)
 
-// readAsHelm also reads numbers exactly, because Helm's floats cannot tell two 19-digit integers apart.
-func readAsHelm(text []byte) (Values, error) {
-	// Helm's reader is this conversion, and then decoding the JSON.
+// convertAsHelm takes the two steps of Helm's reader, and returns what lies between them.
+func convertAsHelm(text []byte) ([]byte, error) {
 	data, err := yaml.YAMLToJSON(text)
-	if err == nil {
-		err = json.Unmarshal(data, &Values{})
-	}
 	if err != nil {
 		return nil, err
 	}
-	values := Values{}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	err = decoder.Decode(&values)
-	return values, err
+	return data, json.Unmarshal(data, &Values{})
 }
 
 // Lookup returns what a top-level key is set to, in the first document that sets it.
