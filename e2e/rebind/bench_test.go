@@ -55,10 +55,12 @@ func BenchmarkRebind(b *testing.B) {
 					rebindBare(b, cluster, claims)
 				})
 				bare += took
+				b.Logf("bare: %s", took)
 				took, outage := measure(b, cluster, *idleClaims, func(ns string, _ []*corev1.PersistentVolumeClaim) {
 					rebindAll(b, cluster, ns)
 				})
 				ours, longest = ours+took, max(longest, outage)
+				b.Logf("cozymigrate: %s, longest outage %s", took, outage)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(bare.Seconds()/float64(c.rounds), "bare-s")

@@ -31,5 +31,3 @@ require (
 	golang.org/x/tools v0.51.0 // indirect
 	gotest.tools/v3 v3.5.2 // indirect
 )
-
-replace github.com/cozystack/cozymigrate => ../..

@@ -28,11 +28,11 @@ type Source struct {
 
 // Open finds the checkout around the working directory. An empty version means the chart's appVersion.
 func Open(ctx context.Context, version string) (Source, error) {
-	root, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module).Output()
+	own, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module+"/hack/release").Output()
 	if err != nil {
 		return Source{}, fmt.Errorf("finding the checkout of %s: %w", module, err)
 	}
-	s := Source{Root: strings.TrimSpace(string(root)), Version: version}
+	s := Source{Root: filepath.Join(strings.TrimSpace(string(own)), "..", ".."), Version: version}
 	if version == "" {
 		chart, err := loader.Load(s.Chart("cozymigrate"))
 		if err != nil {
