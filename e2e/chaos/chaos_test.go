@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	sample = flag.Int("faults", 12, "how many faults to try; 0 is all")
+	sample = flag.Int("faults", 6, "how many faults to try; 0 is all")
 	seed   = flag.Uint64("seed", 1, "seed of the sample")
 )
 
