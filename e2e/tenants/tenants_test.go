@@ -289,7 +289,8 @@ func TestTheBrakeHoldsUntilTheFirstTenantHasItsClaimBack(t *testing.T) {
 		}
 		return n
 	}
-	binary.Run(t, s.management.Kubeconfig, "up", "--max-failures=1").Expect(t, 4)
+	// A run that has taken something down keeps trying for as long as it may.
+	binary.Run(t, s.management.Kubeconfig, "up", "--max-failures=1", "--tenant-timeout=30s").Expect(t, 4)
 	assert.Equal(t, 1, away())
 
 	output := binary.OK(t, s.management.Kubeconfig, "up", "--max-failures=1").Stdout
