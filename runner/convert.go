@@ -3,6 +3,7 @@ package runner
 import (
 	"encoding/json"
 	"errors"
+	"maps"
 	"math"
 	"strconv"
 
@@ -19,6 +20,9 @@ func toJQ(value any) (any, error) {
 	case int64:
 		return json.Number(strconv.FormatInt(v, 10)), nil
 	case map[string]any:
+		if v == nil {
+			return map[string]any{}, nil
+		}
 		return convertMap(v, toJQ)
 	case []any:
 		return convertList(v, toJQ)
@@ -71,8 +75,12 @@ func throughJSON(value any) (plain any, err error) {
 }
 
 func convertMap(from map[string]any, convert func(any) (any, error)) (_ any, err error) {
-	to := make(map[string]any, len(from))
+	// Cloning is much faster than adding key by key, and most values are strings, which need no conversion.
+	to := maps.Clone(from)
 	for key, value := range from {
+		if _, isText := value.(string); isText {
+			continue
+		}
 		if to[key], err = convert(value); err != nil {
 			return nil, err
 		}

@@ -142,7 +142,7 @@ func (p *pass) choose(ctx context.Context, o *runner.Object) (*choice, error) {
 			return nil, &runner.Pending{Reason: p.unmet.Reason, Remedy: p.unmet.Remedy, Code: runner.CodeRequirement}
 		}
 	}
-	return &choice{step: p.step, target: p.target, queries: bound}, nil
+	return &choice{step: p.step, target: p.target, queries: bound, justChosen: true}, nil
 }
 
 // block is nothing if there is no error.

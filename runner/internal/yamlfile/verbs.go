@@ -18,6 +18,8 @@ type choice struct {
 	step   *step
 	target target
 	queries
+	// justChosen spares the first edit the questions that choosing has only now asked of the same object.
+	justChosen bool
 }
 
 // codeUnselected never leaves this package. It marks a `where` that does not hold.
@@ -131,7 +133,9 @@ func differ(a, b map[string]any) string {
 }
 
 func (c *choice) editOnce(u *unstructured.Unstructured) error {
-	if err := c.admits(u); err != nil {
+	if c.justChosen {
+		c.justChosen = false
+	} else if err := c.admits(u); err != nil {
 		return err
 	}
 	return c.verb.Edit()(u)
