@@ -20,7 +20,6 @@ type (
 	writableKey struct{}
 	guardKey    struct{}
 	patienceKey struct{}
-	previewKey  struct{}
 )
 
 // Writable lets requests change the cluster. Without it they cannot.
@@ -32,12 +31,6 @@ func Writable(ctx context.Context) context.Context {
 func ReadOnly(ctx context.Context) context.Context {
 	return context.WithValue(ctx, writableKey{}, false)
 }
-
-// Preview marks a dry run, in which waiting for the cluster to catch up would only keep a person waiting.
-func Preview(ctx context.Context) context.Context { return context.WithValue(ctx, previewKey{}, true) }
-
-// IsPreview tells a dry run.
-func IsPreview(ctx context.Context) bool { return ctx.Value(previewKey{}) != nil }
 
 // Guarded makes every request ask guard, after any that ctx has already, and fail with its error.
 func Guarded(ctx context.Context, guard func() error) context.Context {

@@ -146,9 +146,6 @@ func (e *Engine) Alone(ctx context.Context, m runner.Migration) (apply.Result, e
 
 // execute carries out a job in this cluster, or in each tenant.
 func execute(ctx context.Context, job apply.Job, tenants fleet.Options) (apply.Result, error) {
-	if job.Env.DryRun {
-		ctx = kube.Preview(ctx)
-	}
 	if job.Migration.InTenants {
 		return fleet.Run(ctx, job, tenants)
 	}
