@@ -15,8 +15,8 @@ import (
 	"github.com/cozystack/cozymigrate/runner"
 )
 
-// streamBatch is how many changes of a stream are in memory at once.
-const streamBatch = 2000
+// streamBatch is how many changes of a stream are applied together. Two batches are in memory at once.
+const streamBatch = 1000
 
 // round handles the changes of one plan.
 type round struct {
@@ -88,16 +88,24 @@ func (r *round) handleTogether(ctx context.Context, changes []runner.Change, at 
 	return slices.Concat(results...), err
 }
 
-// handleStream applies a stream batch by batch, so that memory does not follow its length.
+// handleStream applies a stream batch by batch, so that memory does not follow its length. It reads each batch while
+// the one before is being applied.
 func (r *round) handleStream(ctx context.Context, c runner.Change, at place) ([]*entry, error) {
 	var all []*entry
 	var batch []runner.Change
+	var applying errgroup.Group
 	flush := func() error {
-		entries, err := r.handleList(ctx, batch, at)
-		all = append(all, entries...)
-		clear(batch)
-		batch = batch[:0]
-		return err
+		if err := applying.Wait(); err != nil {
+			return err
+		}
+		full := batch
+		batch = nil
+		applying.Go(func() error {
+			entries, err := r.handleList(ctx, full, at)
+			all = append(all, entries...)
+			return err
+		})
+		return nil
 	}
 	err := r.shield(func() error {
 		for change, err := range c.Stream(kube.ReadOnly(ctx)) {
@@ -115,6 +123,7 @@ func (r *round) handleStream(ctx context.Context, c runner.Change, at place) ([]
 		}
 		return flush()
 	})
+	err = cmp.Or(applying.Wait(), err)
 	if err != nil && r.unlessUnforeseen(err) == nil {
 		r.opaque.Store(true)
 		return all, nil

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"time"
 
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -111,10 +110,10 @@ func New(s Settings) (*Engine, error) {
 		env.Config = picture.Wrap(env.Config, "")
 	}
 	var err error
-	if env.Client, env.Dynamic, err = clients(env.Config); err != nil {
+	if env.Client, env.Dynamic, err = kube.Clients(env.Config); err != nil {
 		return nil, err
 	}
-	typed, untyped, err := clients(kube.Configure(s.Config, kube.Limits{Timeout: requestTimeout}))
+	typed, untyped, err := kube.Clients(kube.Configure(s.Config, kube.Limits{Timeout: requestTimeout}))
 	if err != nil {
 		return nil, err
 	}
@@ -126,15 +125,6 @@ func New(s Settings) (*Engine, error) {
 			Client: typed, Dynamic: untyped, Namespace: s.Namespace, Name: s.ConfigMap, Log: s.Log,
 		},
 	}, nil
-}
-
-func clients(cfg *rest.Config) (kubernetes.Interface, dynamic.Interface, error) {
-	typed, err := kubernetes.NewForConfig(cfg)
-	if err != nil {
-		return nil, nil, err
-	}
-	untyped, err := dynamic.NewForConfig(cfg)
-	return typed, untyped, err
 }
 
 // Alone runs a job that has nothing to do with the counter, with no lock and no history.

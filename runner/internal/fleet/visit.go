@@ -10,10 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/apply"
 )
@@ -167,14 +166,8 @@ func (v *visit) newEnv(cfg *rest.Config) (*runner.Env, error) {
 		Config: cfg, Namespace: v.job.Env.Namespace, Concurrency: v.share, QPS: v.job.Env.QPS,
 		Log: v.job.Env.Log.With("tenant", v.name), DryRun: v.job.Env.DryRun,
 	}
-	httpClient, err := rest.HTTPClientFor(cfg)
-	if err != nil {
-		return nil, err
-	}
-	if env.Client, err = kubernetes.NewForConfigAndClient(cfg, httpClient); err != nil {
-		return nil, err
-	}
-	env.Dynamic, err = dynamic.NewForConfigAndClient(cfg, httpClient)
+	var err error
+	env.Client, env.Dynamic, err = kube.Clients(cfg)
 	return env, err
 }
 
