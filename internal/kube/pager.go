@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -25,45 +26,67 @@ type pageSize struct {
 	bytes int
 }
 
-// Each lists page by page, and holds only one page at a time. Pages have up to opts.Limit items, and fewer where the
-// objects are large. A list that outlives its snapshot goes on from the same place in a newer one.
-func Each[Item runtime.Object, List runtime.Object](
-	ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), opts metav1.ListOptions,
-	visit func(Item) error,
-) error {
-	if opts.Limit == 0 {
-		opts.Limit = defaultPageItems
-	}
-	most := opts.Limit
+// Page is one page of a list.
+type Page interface{ GetContinue() string }
+
+// List is a page whose items are objects.
+type List interface {
+	Page
+	runtime.Object
+}
+
+// Pager lists page by page. Pages have fewer items where the objects are large, and a list that outlives its snapshot
+// goes on from the same place in a newer one.
+type Pager[P Page] struct {
+	List func(context.Context, metav1.ListOptions) (P, error)
+	// Options are those of the next page. After a page, an empty Continue says that it was the last.
+	Options metav1.ListOptions
+	// MaxItems and WantedBytes bound how far pages grow. They default to the first page's limit, and to 2 MiB.
+	MaxItems, WantedBytes int64
+}
+
+// Next reads one page.
+func (p *Pager[P]) Next(ctx context.Context) (P, error) {
+	opts := &p.Options
+	opts.Limit = cmp.Or(opts.Limit, defaultPageItems)
+	p.MaxItems = cmp.Or(p.MaxItems, opts.Limit)
 	for {
 		size := &pageSize{}
 		if opts.Limit > 1 { // Some aggregated APIs ignore the limit, so the smallest page may have any size.
 			size.limit = maxPageBytes
 		}
-		page, err := list(context.WithValue(ctx, pageKey{}, size), opts)
-		if errors.Is(err, ErrTooLarge) && opts.Limit > 1 {
+		page, err := p.List(context.WithValue(ctx, pageKey{}, size), *opts)
+		switch token := freshToken(err); {
+		case errors.Is(err, ErrTooLarge) && opts.Limit > 1:
 			opts.Limit = max(1, opts.Limit/8)
-			continue
-		}
-		if token := freshToken(err); token != "" && token != opts.Continue {
+		case token != "" && token != opts.Continue:
 			opts.Continue = token
-			continue
+		case err != nil:
+			return page, err
+		default:
+			fitting := opts.Limit * cmp.Or(p.WantedBytes, wantedPageBytes) / int64(max(size.bytes, 1))
+			opts.Continue, opts.Limit = page.GetContinue(), max(1, min(fitting, 2*opts.Limit, p.MaxItems))
+			return page, nil
 		}
+	}
+}
+
+// Each visits every item of a list, and holds only one page at a time. Pages have up to opts.Limit items.
+func Each[Item runtime.Object, L List](
+	ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), opts metav1.ListOptions,
+	visit func(Item) error,
+) error {
+	pager := Pager[L]{List: list, Options: opts}
+	for {
+		page, err := pager.Next(ctx)
 		if err != nil {
 			return err
 		}
 		// With a copy of each item, one that is kept does not pin its page.
 		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error { return visit(item.(Item)) })
-		if err != nil {
+		if err != nil || pager.Options.Continue == "" {
 			return err
 		}
-		position, err := meta.ListAccessor(page)
-		if err != nil || position.GetContinue() == "" {
-			return err
-		}
-		opts.Continue = position.GetContinue()
-		fitting := opts.Limit * wantedPageBytes / int64(max(size.bytes, 1))
-		opts.Limit = max(1, min(fitting, 4*opts.Limit, most))
 	}
 }
 

@@ -127,12 +127,12 @@ func (l *Lock) Confirm(ctx context.Context) error {
 // Holder returns the holder that the Lease names, if any, and whether its time has run out by this machine's clock.
 // That is only good for display.
 func (l *Lock) Holder(ctx context.Context) (holder string, expired bool, err error) {
-	lease, err := l.client.CoordinationV1().Leases(l.namespace).Get(ctx, l.name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return "", false, nil
-	}
+	lease, err := kube.Get(ctx, l.client.CoordinationV1().Leases(l.namespace).Get, l.name)
 	if err != nil {
 		return "", false, fmt.Errorf("%s: %w", l, err)
+	}
+	if lease == nil {
+		return "", false, nil
 	}
 	record := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
 	duration := time.Duration(record.LeaseDurationSeconds) * time.Second

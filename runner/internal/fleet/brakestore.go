@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/runner"
 )
 
@@ -28,14 +29,13 @@ func openBrakeStore(ctx context.Context, env *runner.Env, name, key string) (*br
 		client: env.Client.CoreV1().ConfigMaps(env.Namespace), key: key,
 		where: runner.Subject{Kind: "ConfigMap", Namespace: env.Namespace, Name: name},
 	}
-	stored, err := s.client.Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return s, nil
-	}
+	stored, err := kube.Get(ctx, s.client.Get, name)
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", s.where, err)
 	}
-	s.data = stored.Data[key]
+	if stored != nil {
+		s.data = stored.Data[key]
+	}
 	return s, nil
 }
 

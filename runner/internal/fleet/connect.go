@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
@@ -39,12 +37,12 @@ func (v *visit) connect(ctx context.Context) (*rest.Config, error) {
 		Reason: "it has no kubeconfig yet in " + where.String(), Remedy: "run again once its control plane is up",
 		Code: codeNoKubeconfig,
 	}
-	secret, err := v.job.Env.Client.CoreV1().Secrets(where.Namespace).Get(ctx, where.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, why
-	}
+	secret, err := kube.Get(ctx, v.job.Env.Client.CoreV1().Secrets(where.Namespace).Get, where.Name)
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", where, err)
+	}
+	if secret == nil {
+		return nil, why
 	}
 
 	var tried []byte

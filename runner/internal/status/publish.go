@@ -80,11 +80,11 @@ func (p Publisher) Publish(ctx context.Context, s *Status, running string) {
 
 func (p Publisher) update(ctx context.Context, s *Status, running string) error {
 	client := p.Dynamic.Resource(api.Resource)
-	object, err := client.Get(ctx, p.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err) {
-		return nil // The resource itself is unknown.
+	object, err := kube.GetUnstructured(ctx, client, p.Name)
+	if kube.IsUnserved(err) {
+		return nil
 	}
-	if apierrors.IsNotFound(err) {
+	if object == nil && err == nil {
 		blank := &unstructured.Unstructured{}
 		blank.SetGroupVersionKind(api.Resource.GroupVersion().WithKind("MigrationStatus"))
 		blank.SetName(p.Name)

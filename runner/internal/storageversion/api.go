@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net/http"
 	"path"
-	"strconv"
 	"strings"
 	"time"
 
@@ -18,12 +17,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+
+	"github.com/cozystack/cozymigrate/internal/kube"
 )
 
 const fieldManager = "cozymigrate"
 
-// api speaks to any resource by its path. Unlike client-go's clients it tells the size of a reply,
-// and decodes no more of one than its caller declares.
+// api speaks to any resource by its path. Unlike client-go's clients, it decodes no more of a reply than its caller
+// declares.
 type api struct{ rest *rest.RESTClient }
 
 func newAPI(cfg *rest.Config) (api, error) {
@@ -48,51 +49,50 @@ func asMetadata(req *rest.Request, kind string) *rest.Request {
 	return req.SetHeader("Accept", strings.Join(accepted, ","))
 }
 
-// read sends a request, decodes the reply, and returns its size too.
-func read[T any](ctx context.Context, req *rest.Request) (*T, int, error) {
+// read sends a request and decodes the reply.
+func read[T any](ctx context.Context, req *rest.Request) (*T, error) {
 	result := req.Do(ctx)
 	if err := result.Error(); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	body, _ := result.Raw() // the same error as above
 	reply := new(T)
 	if object, ok := any(reply).(runtime.Object); ok && !bytes.HasPrefix(body, []byte("{")) {
-		return reply, len(body), result.Into(object)
+		return reply, result.Into(object)
 	}
-	return reply, len(body), json.Unmarshal(body, reply)
+	return reply, json.Unmarshal(body, reply)
 }
 
 func get[T any](ctx context.Context, a api, path string) (*T, error) {
-	reply, _, err := read[T](ctx, a.rest.Get().AbsPath(path))
-	return reply, err
+	return read[T](ctx, a.rest.Get().AbsPath(path))
 }
 
 func (a api) metadata(ctx context.Context, path string) (*metav1.PartialObjectMetadata, error) {
 	req := asMetadata(a.rest.Get().AbsPath(path), "PartialObjectMetadata")
-	reply, _, err := read[metav1.PartialObjectMetadata](ctx, req)
-	return reply, err
+	return read[metav1.PartialObjectMetadata](ctx, req)
 }
 
-func (a api) page(path string, limit int, token string) *rest.Request {
-	req := a.rest.Get().AbsPath(path).Param("limit", strconv.Itoa(limit))
-	if token != "" {
-		req.Param("continue", token)
-	}
-	return req
+func (a api) page(path string, opts metav1.ListOptions) *rest.Request {
+	return a.rest.Get().AbsPath(path).SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 
-func list[T any](ctx context.Context, a api, path string, limit int) (items []*T, err error) {
-	type page struct {
-		Metadata metav1.ListMeta `json:"metadata"`
-		Items    []*T            `json:"items"`
+// pageOf is a page of a list whose items are decoded only in part.
+type pageOf[T any] struct {
+	metav1.ListMeta `json:"metadata"`
+	Items           []*T `json:"items"`
+}
+
+func list[T any](ctx context.Context, a api, path string, limit int64) (items []*T, err error) {
+	pager := kube.Pager[*pageOf[T]]{Options: metav1.ListOptions{Limit: limit}}
+	pager.List = func(ctx context.Context, opts metav1.ListOptions) (*pageOf[T], error) {
+		return read[pageOf[T]](ctx, a.page(path, opts))
 	}
-	for token := ""; ; {
-		reply, _, err := read[page](ctx, a.page(path, limit, token))
+	for {
+		page, err := pager.Next(ctx)
 		if err != nil {
 			return nil, err
 		}
-		items = append(items, reply.Items...)
-		if token = reply.Metadata.Continue; token == "" {
+		if items = append(items, page.Items...); page.Continue == "" {
 			return items, nil
 		}
 	}
@@ -104,8 +104,7 @@ func create[T any](ctx context.Context, a api, path string, object *T) (*T, erro
 		return nil, err
 	}
 	req := a.rest.Post().AbsPath(path).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
-	created, _, err := read[T](ctx, req)
-	return created, err
+	return read[T](ctx, req)
 }
 
 // patch is a JSON merge patch.

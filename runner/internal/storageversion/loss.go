@@ -112,7 +112,7 @@ func (d *definition) shapes(ctx context.Context, a api) (map[string]*shape, erro
 
 // refuseBlindRewrite is for fields that can be read only at a version which is not served.
 func (g *lossGuard) refuseBlindRewrite(ctx context.Context, version string, fields []string) error {
-	objects := pager{writer: &writer{session: g.session, resource: g.resource}}
+	objects := (&writer{session: g.session, resource: g.resource}).listFrom("")
 	first, err := objects.nextMetadata(ctx)
 	if err != nil || len(first.Items) == 0 && first.Continue == "" {
 		return err

@@ -69,9 +69,8 @@ func (p *pass) list(ctx context.Context, from progress, pages chan<- page) error
 			return err
 		}
 	}
-	pager := pager{writer: &p.writer, token: from.Token}
-	for listed := from.Listed; !listed; listed = pager.token == "" {
-		next, err := pager.next(ctx)
+	for objects := p.listFrom(from.Token); !from.Listed && !objects.ended(); {
+		next, err := objects.next(ctx)
 		if err != nil {
 			return err
 		}

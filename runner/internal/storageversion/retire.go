@@ -51,8 +51,7 @@ func (s *session) holdsRetired(ctx context.Context, r resource) (bool, error) {
 		return false, err
 	}
 	namesIt := func(entry metav1.ManagedFieldsEntry) bool { return entry.APIVersion == s.Retire.String() }
-	objects := pager{writer: &writer{session: s, resource: r}}
-	for more := true; more; more = objects.token != "" {
+	for objects := (&writer{session: s, resource: r}).listFrom(""); !objects.ended(); {
 		reply, err := objects.nextMetadata(ctx)
 		if err != nil {
 			return false, err

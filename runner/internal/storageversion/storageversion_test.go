@@ -115,18 +115,6 @@ func TestResume(t *testing.T) {
 	}
 }
 
-func TestNextLimit(t *testing.T) {
-	for _, tc := range []struct{ limit, objects, size, want int }{
-		{8, 8, 8 << 10, 16},
-		{256, 256, 256 << 10, maxPage},
-		{8, 8, 8 * 256 << 10, 4},
-		{1, 1, 3 << 20, 1},
-		{8, 0, 0, 16},
-	} {
-		assert.Equal(t, tc.want, nextLimit(tc.limit, tc.objects, tc.size), "%+v", tc)
-	}
-}
-
 func TestPersistedHashes(t *testing.T) {
 	r := resource{hash: "new"}
 	for _, tc := range []struct {

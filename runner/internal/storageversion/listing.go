@@ -28,15 +28,29 @@ type page struct {
 	remaining int64
 }
 
-// pager lists a resource, keeping of each object only what its write needs.
-type pager struct {
+// listing goes through a resource's metadata, from a position that can be stored.
+type listing struct {
 	*writer
-	token string
-	limit int
+	pager kube.Pager[*metav1.PartialObjectMetadataList]
+	begun bool
 }
 
-func (p *pager) next(ctx context.Context) (page, error) {
-	reply, err := p.nextMetadata(ctx)
+func (w *writer) listFrom(token string) *listing {
+	l := &listing{writer: w}
+	l.pager.Options = metav1.ListOptions{Limit: firstPage, Continue: token}
+	l.pager.MaxItems, l.pager.WantedBytes = maxPage, pageBytes
+	l.pager.List = func(ctx context.Context, opts metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+		req := asMetadata(w.api.page(w.path(objectKey{}), opts), "PartialObjectMetadataList")
+		return read[metav1.PartialObjectMetadataList](w.patient(ctx), req)
+	}
+	return l
+}
+
+func (l *listing) ended() bool { return l.begun && l.pager.Options.Continue == "" }
+
+// next keeps of each object only what its write needs.
+func (l *listing) next(ctx context.Context) (page, error) {
+	reply, err := l.nextMetadata(ctx)
 	if err != nil {
 		return page{}, err
 	}
@@ -45,60 +59,47 @@ func (p *pager) next(ctx context.Context) (page, error) {
 		result.remaining = *reply.RemainingItemCount
 	}
 	for i := range reply.Items {
-		result.objects = append(result.objects, p.prepare(&reply.Items[i]))
+		result.objects = append(result.objects, l.prepare(&reply.Items[i]))
 	}
 	return result, nil
 }
 
-func (p *pager) nextMetadata(ctx context.Context) (*metav1.PartialObjectMetadataList, error) {
+func (l *listing) nextMetadata(ctx context.Context) (*metav1.PartialObjectMetadataList, error) {
 	// A first page has no need of a turn, and must not hold one while it waits for a webhook to start.
-	if p.limit == 0 {
-		p.limit = firstPage
-	} else {
-		if err := p.readers.Acquire(ctx, 1); err != nil {
+	if l.begun {
+		if err := l.readers.Acquire(ctx, 1); err != nil {
 			return nil, err
 		}
-		defer p.readers.Release(1)
+		defer l.readers.Release(1)
 	}
-	reply, size, err := p.read(ctx)
+	l.begun = true
+	// A newer snapshot is as good as the old one, since whatever was written meanwhile is in the current version.
+	// Where the server offers none, the list starts over.
+	reply, err := l.pager.Next(ctx)
+	unusable := apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.IsBadRequest(err)
+	if unusable && l.pager.Options.Continue != "" {
+		l.pager.Options.Continue = ""
+		reply, err = l.pager.Next(ctx)
+	}
 	if err != nil {
-		return nil, p.explain(err)
+		return nil, l.explain(err)
 	}
-	p.token, p.limit = reply.Continue, nextLimit(p.limit, len(reply.Items), size)
 	return reply, nil
 }
 
-func (p *pager) read(ctx context.Context) (*metav1.PartialObjectMetadataList, int, error) {
-	for {
-		req := asMetadata(p.api.page(p.path(objectKey{}), p.limit, p.token), "PartialObjectMetadataList")
-		reply, size, err := read[metav1.PartialObjectMetadataList](p.patient(ctx), req)
-		unusable := apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.IsBadRequest(err)
-		if !unusable || p.token == "" || statusOf(err).Continue == p.token {
-			return reply, size, err
-		}
-		// The server offers the same position in a newer snapshot, which is as good: whatever was written
-		// since is in the current version. Without an offer, the list starts over.
-		p.token = statusOf(err).Continue
-	}
-}
-
-func nextLimit(limit, objects, size int) int {
-	return max(1, min(2*limit, maxPage, pageBytes*max(objects, 1)/max(size, 1)))
-}
-
 // explain tells the failures that are confined to this resource from those that fail the run.
-func (p *pager) explain(err error) error {
+func (l *listing) explain(err error) error {
 	status := statusOf(err)
 	switch {
 	case status == nil || kube.IsUnauthorized(err):
-	case p.crd != nil && p.crd.hasWebhook() && isConversionFailure(status):
+	case l.crd != nil && l.crd.hasWebhook() && isConversionFailure(status):
 		return &runner.Pending{
 			Code:   codeConversionFailed,
 			Reason: "its objects cannot be read: " + status.Message,
 			Remedy: "bring up the CRD's conversion webhook, then run again",
 		}
-	case p.crd == nil && !builtIn(p.Group):
-		return unavailable(p.groupVersion(), err)
+	case l.crd == nil && !builtIn(l.Group):
+		return unavailable(l.groupVersion(), err)
 	}
 	return fmt.Errorf("listing objects: %w", err)
 }
