@@ -71,3 +71,56 @@ func TestAPolicyThatIsSetBackBeforeTheDeleteStopsIt(t *testing.T) {
 	s.expectCode(s.rebind(), "data", "Refused", "keeps the reclaim policy")
 	assert.Equal(t, old.UID, s.getClaim("data").UID)
 }
+
+func TestAWebhookThatStartsJustBeforeTheHandOverDestroysNothing(t *testing.T) {
+	s := newSite(t)
+	s.Claims("data")
+	on := s.Webhook(lived.ForceDelete)
+	s.Intercept(testbed.Before(http.MethodPost, claimsPath, func() { on.Store(true) }))
+	s.expectCode(s.leaveDown(), "data", "LeftDown", "keeps the reclaim policy")
+	on.Store(false)
+	s.rebind()
+	s.expectMoved("data")
+}
+
+func TestAJournalIsNotEndedByAWriteThatWouldDestroyItsVolume(t *testing.T) {
+	s := newSite(t)
+	record := s.HelmRecord("shop")
+	s.Provision([]string{"data"}, s.Operator(lived.WithoutClass(s.ClaimManifest("data", s.HelmMetadata("shop")))).MustReconcile)
+	on := s.Webhook(lived.ForceDelete)
+	s.killAt(http.MethodPost)
+	s.Delete(t, "v1", "Secret", s.NS+"/"+record)
+	on.Store(true)
+	s.expectCode(s.rebind(), "data", "Unfinished", "keeps the reclaim policy")
+	assert.EqualValues(t, "Retain", s.volume("data").Spec.PersistentVolumeReclaimPolicy)
+}
+
+func TestADeclaredVolumeThatDoesNotStayRetainIsReported(t *testing.T) {
+	s := newSite(t)
+	s.Provision([]string{"data"}, s.Flux(s.ClaimManifest("data", "")).MustReconcile)
+	on := s.Webhook(lived.ForceDelete)
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if testbed.Matches(r, http.MethodPatch, "/persistentvolumes/") && strings.Contains(testbed.Body(r), `"remove"`) {
+			on.Store(true)
+		}
+		next.ServeHTTP(w, r)
+	})
+	s.expectCode(s.rebind(moveDeclared), "data", "Refused", "should stay Retain")
+	s.expectData("data")
+}
+
+func TestAPolicyThatIsSetBackWhileTheOldClaimTerminatesIsRetainAgain(t *testing.T) {
+	s := newSite(t)
+	s.Claims("data")
+	s.killAt(http.MethodDelete)
+	s.pod("late", "Running", "data")
+	s.Delete(t, "v1", "PersistentVolumeClaim", s.NS+"/data")
+	s.Patch(t, "v1", "PersistentVolume", platform.VolumeName(s.NS, "data"),
+		`{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`)
+	s.expectCode(s.rebind("--timeout=12s"), "data", "StillDown", "the old claim data is terminating")
+
+	s.Delete(t, "v1", "Pod", s.NS+"/late")
+	s.awaitGone("v1", "PersistentVolumeClaim", s.NS+"/data")
+	s.rebind()
+	s.expectMoved("data")
+}

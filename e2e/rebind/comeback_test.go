@@ -119,3 +119,21 @@ spec: {maxUnavailable: 1, selector: {matchExpressions: [{key: app, operator: Exi
 	defer mu.Unlock()
 	assert.Equal(t, 1, most)
 }
+
+func TestAWorkloadThatWouldLoseAnotherClaimIsUntouched(t *testing.T) {
+	s := newSite(t)
+	s.Claims("files", "logs")
+	platform.Deployment(t, s.bed(), s.NS, "web", 1, "files", "logs")
+	s.Delete(t, "v1", "PersistentVolumeClaim", s.NS+"/logs") // Only the running pod keeps it.
+	s.expectCode(s.expectUntouched(restart, "--timeout=20s"), "files", "CannotRestart", "persistentvolumeclaims/logs")
+}
+
+func TestASetComesBackThoughItsServiceWasTerminatingAllAlong(t *testing.T) {
+	s := newSite(t)
+	s.Applyf(t, `{apiVersion: v1, kind: Service, metadata: {name: db, namespace: %s, finalizers: [example.com/hold]},
+  spec: {clusterIP: None}}`, s.NS)
+	claims := s.plainSet("db", 1)
+	s.Delete(t, "v1", "Service", s.NS+"/db")
+	assert.Zero(t, s.rebind(restart).Counts.Pending)
+	s.expectMoved(claims...)
+}

@@ -1,12 +1,15 @@
 package rebind_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/cozystack/cozymigrate/e2e/internal/binary"
@@ -24,15 +27,21 @@ func TestTheRemedyForWhatFluxDeclaresWorksWordForWord(t *testing.T) {
 	platform.AwaitReady(t, s.bed(), s.NS, "db", 1)
 	s.Keep(flux)
 
-	result := s.expectUntouched(restart)
+	result := s.expectUntouched()
+	var flags []string
 	for _, name := range []string{"files", "data-db-0"} {
 		remedy := s.expectCode(result, name, "Declared", "Flux Kustomization flux-system/apps").Remedy
-		assert.Contains(t, remedy,
-			"suspend that source, run again with --declared=move, change the class to fast in the source, resume it")
+		steps := regexp.MustCompile("suspend that source, run again with (.*), check that the PVC has the class fast, " +
+			"change the class in the source, resume it").FindStringSubmatch(remedy)
+		require.NotNil(t, steps, remedy)
+		flags = append(flags, strings.Fields(steps[1])...)
 	}
 
 	flux.Suspend(true)
-	result = s.rebind(restart, moveDeclared)
+	result = s.rebind(flags...)
+	for _, name := range []string{"files", "data-db-0"} {
+		require.Equal(t, "fast", *s.getClaim(name).Spec.StorageClassName)
+	}
 	flux.Commit("kubevirt", "fast")
 	flux.Suspend(false)
 	flux.MustReconcile()
@@ -60,6 +69,31 @@ func TestAMovedVolumeSurvivesAForcedApplyOfTheOldClass(t *testing.T) {
 	assert.Equal(t, corev1.PersistentVolumeReclaimRetain, volume.Spec.PersistentVolumeReclaimPolicy)
 	assert.Equal(t, "Delete", volume.Annotations["cozymigrate.cozystack.io/original-reclaim-policy"])
 	assert.NoError(t, s.CheckVolume(volume.Name, "files"))
+}
+
+func TestEveryVolumeOfADeclaredSetSurvivesAForcedApplyHalfWay(t *testing.T) {
+	s := newSite(t)
+	flux := s.Flux(platform.SetManifest(s.NS, "db", 2))
+	claims := s.StatefulSet("db", 2, flux.MustReconcile)
+	s.killAt(http.MethodPost, restart, moveDeclared)
+	s.expectCode(s.rebind(restart), "data-db-0", "Declared", "Flux Kustomization")
+
+	// The template has the new class now, so Flux deletes the set, and with it every claim.
+	old := s.getClaim("data-db-0").UID
+	s.Disown(claims...)
+	testbed.Eventually(t, "Flux to replace the set", flux.Reconcile)
+	testbed.Eventually(t, "the claim to go", func() error {
+		if claim, err := s.Claim("data-db-0"); err == nil && claim != nil && claim.UID == old {
+			return errors.New("it is there")
+		}
+		return nil
+	})
+	for _, name := range claims {
+		volume := s.volume(name)
+		assert.Equal(t, corev1.PersistentVolumeReclaimRetain, volume.Spec.PersistentVolumeReclaimPolicy)
+		assert.Equal(t, "Delete", volume.Annotations["cozymigrate.cozystack.io/original-reclaim-policy"])
+		assert.NoError(t, s.CheckVolume(volume.Name, name))
+	}
 }
 
 func TestADeclaredSetStaysDeclaredHalfWayThroughItsRoll(t *testing.T) {

@@ -134,7 +134,7 @@ func TestASetWhoseAppSeemsRemovedWaitsForAPerson(t *testing.T) {
 			s.killAt(http.MethodPost, restart)
 			s.Delete(t, "v1", "Service", s.NS+"/db") // This is all that kubectl delete -f finds of the app.
 
-			item := s.expectCode(s.rebind(restart), "db", "RemovedByOwner", "services/db is gone")
+			item := s.expectCode(s.rebind(restart), "db", "StillDown", "services/db is gone")
 			assert.Nil(t, s.Get(t, "apps/v1", "StatefulSet", s.NS+"/db"))
 			s.follow(item.Remedy, verb)
 			assert.Zero(t, s.rebind(restart).Counts.Pending)

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -108,6 +109,26 @@ func TestADependentThatComesAfterThePlanSurvives(t *testing.T) {
 	s.awaitCollector()
 	s.expectMoved("data")
 	assert.NotNil(t, s.Get(t, "v1", "ConfigMap", s.NS+"/late"))
+}
+
+func TestALongRunLooksForDependentsAgain(t *testing.T) {
+	s := newSite(t)
+	s.Claims("a", "b")
+	// Two slow writes outlast what the plan has found.
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if testbed.Matches(r, http.MethodPatch, "/validatingadmissionpolic") {
+			for _, name := range []string{"a", "b"} {
+				s.dependent(name, s.Reference("v1", "PersistentVolumeClaim", name, false))
+			}
+			time.Sleep(16 * time.Second)
+		}
+		next.ServeHTTP(w, r)
+	})
+	s.rebind()
+	s.expectMoved("a", "b")
+	for _, name := range []string{"a", "b"} {
+		s.expectOwner("ConfigMap", name, s.getClaim(name).UID)
+	}
 }
 
 func TestAClaimWhoseRelationsCannotBeKeptIsUntouched(t *testing.T) {

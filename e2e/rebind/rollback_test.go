@@ -57,3 +57,17 @@ func TestTheReleasedBuildLeavesADeclaredClaimsVolumeRetain(t *testing.T) {
 	s.expectData("files")
 	assert.Equal(t, corev1.PersistentVolumeReclaimRetain, s.volume("files").Spec.PersistentVolumeReclaimPolicy)
 }
+
+func TestAGuardThatTheReleasedBuildLeftInATenantGoesWithTheNextUp(t *testing.T) {
+	s := newTenant(t, "values: {}")
+	s.killWithWebDown()
+	binary.StartReleased(t, s.management.Kubeconfig,
+		"up", "--strict", "-n", s.NS, "--configmap", s.NS, "--fallback-class=fast").Wait().Expect(t, 0)
+	assert.NotEmpty(t, s.Traces())
+	s.up(0, "--strict")
+	s.expectUp()
+
+	s.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { t.Errorf("a visit to %s", r.URL) })
+	s.up(0, "--strict")
+	s.Intercept(nil)
+}

@@ -19,7 +19,8 @@ func (s *session) recoveries() (steps []step) {
 		if known, found := s.known(r.ID); found {
 			m = known
 		}
-		if len(unsettled) > 0 || m.Recover != nil && r.Unfinished() {
+		// The first release may have finished a migration without knowing of all that a later one had left.
+		if len(unsettled) > 0 || m.Recover != nil && (r.Unfinished() || s.history.WasTakenOver(r.ID)) {
 			m.Deferrable = true // What stays down is urgent, but it must not hold up the rest of the run.
 			steps = append(steps, step{Migration: m})
 		}
@@ -53,7 +54,11 @@ func (s *session) recover(ctx context.Context, step step) (done performed, notew
 
 	record := s.history.Record(step.id())
 	changed := slices.Concat(urgentItems(done.Result), broughtBack(record, done.Result))
-	if done.err == nil && len(changed) == 0 && done.Counts.Done+done.Counts.Planned == 0 {
+	tidied := done.err == nil && done.Counts.Pending == 0 && !s.DryRun &&
+		!record.Unfinished() && s.history.WasTakenOver(step.id())
+	if tidied {
+		s.history.Tracked(step.id())
+	} else if done.err == nil && len(changed) == 0 && done.Counts.Done+done.Counts.Planned == 0 {
 		return done, false
 	}
 	if s.DryRun {

@@ -18,6 +18,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/runner/internal/apply"
 )
 
@@ -124,6 +125,9 @@ func (h *History) complete(r *Record) error {
 	i := slices.IndexFunc(h.state.Migrations, func(m migrationState) bool { return m.ID == r.ID })
 	if i < 0 || h.state.Migrations[i].Holder != h.LastRun(r.ID).Holder {
 		h.carry(entry{ID: r.ID, Key: untrackedKey, Value: []byte("true")})
+		if i >= 0 {
+			h.carry(entry{ID: r.ID, Key: takenOverKey, Value: []byte("true")})
+		}
 		return h.carryPending(r)
 	}
 	r.Checksum = h.state.Migrations[i].Checksum
@@ -139,6 +143,7 @@ func (h *History) complete(r *Record) error {
 const (
 	pendingKey   = "history/pending"
 	untrackedKey = "history/untracked"
+	takenOverKey = untrackedKey + "/taken-over"
 )
 
 type pending struct {
@@ -164,6 +169,9 @@ func (h *History) carryPending(r *Record) error {
 // IsUntracked tells that the first release, which keeps no Store, has run a migration since Tracked was last called.
 // What the Store says is done cannot be trusted then.
 func (h *History) IsUntracked(id ID) bool { return len(h.keys(id, untrackedKey)) > 0 }
+
+// WasTakenOver tells that a migration is untracked, and that a later release had been at it before the first one.
+func (h *History) WasTakenOver(id ID) bool { return len(h.keys(id, takenOverKey)) > 0 }
 
 // Tracked says that a migration's Store is complete again. It is stored with the next write.
 func (h *History) Tracked(id ID) { h.Forget(id, untrackedKey) }
@@ -195,10 +203,7 @@ func (h *History) Save(ctx context.Context) error {
 // Get reads a ConfigMap. It returns nil only if the API server says that this very object is missing: a bare 404, as
 // from a proxy, must not pass for a fresh install.
 func (p Place) Get(ctx context.Context, name string) (*corev1.ConfigMap, error) {
-	object, err := p.ConfigMaps.Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
-		return nil, nil
-	}
+	object, err := kube.Get(ctx, p.ConfigMaps.Get, name)
 	if err != nil {
 		return nil, fmt.Errorf("reading ConfigMap/%s/%s: %w; check the connection and the runner's permissions",
 			p.Namespace, name, err)

@@ -107,7 +107,7 @@ type sized interface {
 }
 
 // collect lists page by page, and keeps the objects that keep accepts, perhaps after trimming them.
-func collect[Item sized, List runtime.Object](
+func collect[Item sized, List kube.List](
 	ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), selector string,
 	keep func(Item) bool,
 ) ([]Item, error) {

@@ -139,10 +139,14 @@ func (s *survey) setChange(
 		return s.leaveSet(set, stale), true
 	}
 	if len(moves) == 0 && declared != "" && !s.MoveDeclared {
-		return blocked(subject, declaredError(declared, slices.Min(slices.Collect(maps.Values(classes))))), true
+		to := slices.Min(slices.Collect(maps.Values(classes)))
+		return blocked(subject, declaredError(declared, to, true)), true
 	}
 
-	roll := &roll{restarter: restarter{s.cluster}, set: set, namespaceUID: s.namespaceOf(set).UID, classes: classes}
+	roll := &roll{
+		restarter: restarter{s.cluster}, set: set, namespaceUID: s.namespaceOf(set).UID, classes: classes,
+		declared: declared != "" && s.MoveDeclared && len(classes) > 0,
+	}
 	var err error
 	if roll.dependents, err = t.trySet(ctx, set, classes); err != nil {
 		return blocked(subject, confine(ctx, err, runner.CodeBlocked, "remove the cause and run again")), true
@@ -158,7 +162,10 @@ func (s *survey) setChange(
 		return roll.run(ctx, moves)
 	})
 	if len(moves) == 0 && declared != "" {
-		change.Warnings = append(change.Warnings, declared+"; change the class there before it is applied again")
+		change.Warnings = append(change.Warnings, declared+"; once its templates have the new class, change it there")
+	}
+	if roll.declared && deletesClaims(set) {
+		change.Warnings = append(change.Warnings, setVolumesWarning)
 	}
 	change.Warnings = append(change.Warnings, ownerWarnings(kindStatefulSet, set, s.From)...)
 	return change, true

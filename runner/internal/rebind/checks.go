@@ -84,7 +84,7 @@ func (s *survey) checkClass(m *candidate) error {
 
 func (s *survey) checkUndeclared(m *candidate) error {
 	if m.declared != "" && !s.MoveDeclared {
-		return declaredError(m.declared, m.to)
+		return declaredError(m.declared, m.to, len(m.pods) > 0 || m.ofReplica())
 	}
 	return nil
 }

@@ -153,14 +153,18 @@ func (c *cluster) checkPodStarts(ctx context.Context, workload string, pod *core
 		return nil, refused(ctx, "a pod of "+workload, err)
 	}
 
-	for _, at := range requirements(pod.Namespace, &pod.Spec) {
+	needs := requirements(pod.Namespace, &pod.Spec)
+	for _, claim := range slices.Sorted(maps.Keys(claimsIn(&corev1.PodTemplateSpec{Spec: pod.Spec}))) {
+		needs = append(needs, coreAddress("persistentvolumeclaims", pod.Namespace, claim))
+	}
+	for _, at := range needs {
 		object, err := c.objects.get(ctx, at)
 		if err != nil {
 			return nil, err
 		}
-		if object == nil {
+		if object == nil || object.DeletionTimestamp != nil {
 			return nil, pending(codeCannotRestart, "create it, or change the workload's template, then run again",
-				"%s would not come back: its pods need %s, which does not exist", workload, at)
+				"%s would not come back: its pods need %s, which is gone or being deleted", workload, at)
 		}
 	}
 	return admitted, nil

@@ -1,6 +1,8 @@
 package rebind
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -8,8 +10,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
+	"github.com/cozystack/cozymigrate/runner"
 )
 
 // A source that declares the old class will put it back. The class is immutable, so a forced apply does that by
@@ -97,25 +101,76 @@ func hasAny(document []byte, prefix string, paths [][]string) bool {
 
 // declaredError spells out the order, because any other loses the claim: a forced apply also replaces a claim whose
 // source has changed first, or has dropped the class.
-func declaredError(declared, to string) error {
+func declaredError(declared, to string, inUse bool) error {
 	return pending(codeDeclared,
-		fmt.Sprintf("in this order: suspend that source, run again with --declared=move, change the class to %s "+
-			"in the source, resume it. Do not edit the source first: a forced apply would delete the volume", to),
+		fmt.Sprintf("in this order: suspend that source, run again with --declared=move%s, check that the PVC has the "+
+			"class %s, change the class in the source, resume it. Do not edit the source sooner: a forced apply would "+
+			"delete the volume", because(inUse, " --in-use=restart"), to),
 		"%s, which would put the old class back", declared)
 }
 
 // declaredWarning goes with a move under --declared=move.
 func declaredWarning(m *candidate) string {
-	warning := fmt.Sprintf("%s; change the class to %s there before it is applied again", m.declared, m.to)
-	return warning + restorePolicyAdvice(m.volume.Name, m.volume.Spec.PersistentVolumeReclaimPolicy)
+	return m.declared + "; " + afterDeclaredMove(m.to, m.volume, m.volume.Spec.PersistentVolumeReclaimPolicy)
 }
 
-func restorePolicyAdvice(volume string, policy corev1.PersistentVolumeReclaimPolicy) string {
-	if policy == corev1.PersistentVolumeReclaimRetain {
-		return ""
+// afterDeclaredMove is worded before the move, which may yet be refused or undone, so it takes nothing for granted.
+func afterDeclaredMove(to string, volume *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy) string {
+	policy = cmp.Or(corev1.PersistentVolumeReclaimPolicy(volume.Annotations[policyAnnotation]), policy)
+	advice := fmt.Sprintf("once the PVC has the class %s, and no sooner, change the class in that source", to)
+	if policy != corev1.PersistentVolumeReclaimDelete && policy != corev1.PersistentVolumeReclaimRecycle {
+		return advice
 	}
-	return fmt.Sprintf(". The volume stays Retain; once the source agrees and the claim is still Bound to it, run: "+
-		`kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"%s"}}'`, volume, policy)
+	return advice + fmt.Sprintf(". A move leaves the volume Retain; once the source agrees and the PVC is still Bound "+
+		`to it, run: kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"%s"}}'`, volume.Name, policy)
+}
+
+const setVolumesWarning = "a forced apply of its old templates would delete all its PVCs, so all their volumes " +
+	"become Retain; once the source agrees, give each the reclaim policy in its annotation " + policyAnnotation
+
+// retainVolumes protects the claims that go when a declared set does, whether or not they move. Once the set has a
+// new template, a forced apply of the old one deletes it.
+func (r *roll) retainVolumes(ctx context.Context) error {
+	if !r.declared || !deletesClaims(r.set) {
+		return nil
+	}
+	claims, err := r.claimsOfSet(ctx, r.set)
+	if err != nil {
+		return err
+	}
+	for _, claim := range claims {
+		if claim.Spec.VolumeName == "" {
+			continue
+		}
+		if err := retry.RetryOnConflict(kube.Conflicts, func() error { return r.retainVolumeOf(ctx, claim) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *cluster) retainVolumeOf(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	volume, err := c.getVolume(ctx, claim.Spec.VolumeName)
+	if err != nil || !reservedFor(volume, claim) || volume.Spec.PersistentVolumeReclaimPolicy == retain {
+		return err
+	}
+	var patch volumePatch
+	patch.Spec.Policy, patch.Metadata.ResourceVersion = retain, volume.ResourceVersion
+	patch.Metadata.Annotations = map[string]*string{
+		policyAnnotation: new(string(volume.Spec.PersistentVolumeReclaimPolicy)),
+	}
+	if volume, err = c.patchVolume(ctx, volume.Name, patch, metav1.PatchOptions{}); err != nil {
+		return err
+	}
+	return checkStaysRetain(volume)
+}
+
+func checkStaysRetain(volume *corev1.PersistentVolume) error {
+	if policy := volume.Spec.PersistentVolumeReclaimPolicy; policy != retain {
+		return pending(runner.CodeRefused, "exempt it from the webhook that does so, set it to Retain, and run again",
+			"PersistentVolume/%s should stay Retain, but admission sets it to %s", volume.Name, policy)
+	}
+	return nil
 }
 
 // ownerWarnings names the custom resources that own an object without controlling it, and so may know its class.

@@ -107,27 +107,24 @@ func (t *trial) checkAdmitted(ctx context.Context, m *candidate) error {
 // checkRelations returns what an object owns, provided that all of it can be given to a successor.
 func (t *trial) checkRelations(ctx context.Context, object metav1.Object) ([]address, error) {
 	owned, err := t.tryRelations(ctx, object)
+	return owned, relationsError(ctx, err)
+}
+
+func relationsError(ctx context.Context, err error) error {
 	if err != nil && codeOf(err) == "" {
 		err = fmt.Errorf("its owners and dependents cannot be kept: %w", err)
 	}
-	return owned, confine(ctx, err, codeRelations, "repair that API or allow that request, then run again")
+	return confine(ctx, err, codeRelations, "repair that API or allow that request, then run again")
 }
 
 func (t *trial) tryRelations(ctx context.Context, object metav1.Object) ([]address, error) {
 	if err := t.objects.checkOwners(ctx, object); err != nil {
 		return nil, err
 	}
-	resources, err := t.resources.get(struct{}{}, func() ([]address, error) { return t.objects.collectable(ctx) })
+	owned, err := t.dependentsOf(ctx, object)
 	if err != nil {
 		return nil, err
 	}
-	byOwner, err := t.dependents.get(object.GetNamespace(), func() (map[types.UID][]address, error) {
-		return t.objects.findDependents(ctx, resources, object.GetNamespace())
-	})
-	if err != nil {
-		return nil, err
-	}
-	owned := byOwner[object.GetUID()]
 	dependents, err := t.objects.readDependents(ctx, object.GetUID(), owned)
 	if err != nil {
 		return nil, err
@@ -138,6 +135,27 @@ func (t *trial) tryRelations(ctx context.Context, object metav1.Object) ([]addre
 		return aggregated
 	})
 	return owned, t.objects.release(ctx, dependents, metav1.PatchOptions{DryRun: dryRun})
+}
+
+func (t *trial) dependentsOf(ctx context.Context, object metav1.Object) ([]address, error) {
+	resources, err := t.resources.get(struct{}{}, func() ([]address, error) { return t.objects.collectable(ctx) })
+	if err != nil {
+		return nil, err
+	}
+	byOwner, err := t.dependents.get(object.GetNamespace(), func() (map[types.UID][]address, error) {
+		return t.objects.findDependents(ctx, resources, object.GetNamespace())
+	})
+	return byOwner[object.GetUID()], err
+}
+
+// withLateDependents adds to what the plan found those that have appeared since, as far as this trial has seen them.
+func (t *trial) withLateDependents(ctx context.Context, object metav1.Object, known []address) ([]address, error) {
+	owned, err := t.dependentsOf(ctx, object)
+	late := slices.DeleteFunc(slices.Clone(owned), func(at address) bool { return slices.Contains(known, at) })
+	if len(late) > 0 {
+		_, err = t.tryRelations(ctx, object)
+	}
+	return slices.Concat(known, late), relationsError(ctx, err)
 }
 
 // trySet checks that a StatefulSet can be deleted and created again, and returns what it owns.

@@ -79,7 +79,8 @@ func (f *finishing) takeStock(ctx context.Context) (closed bool, err error) {
 	if f.volume, err = f.getVolume(ctx, f.j.volumeName()); err != nil {
 		return false, err
 	}
-	hasClaim := f.claim != nil && reservedFor(f.volume, f.claim)
+	hasClaim := f.claim != nil && reservedFor(f.volume, f.claim) &&
+		(f.claim.UID != f.j.Claim.UID || f.claim.DeletionTimestamp == nil)
 	switch {
 	case f.volume == nil || f.volume.UID != f.j.VolumeUID || f.volume.DeletionTimestamp != nil && !hasClaim:
 		return false, down("restore the data from its storage or a backup, into a new claim of that name",
@@ -266,14 +267,7 @@ func (f *finishing) reserveVolume(ctx context.Context) error {
 				"which stays Retain", f.claim.Name, f.volume.Name)
 	}
 
-	var err error
-	if f.wary { // A webhook that now forces Delete would have any write destroy the Released volume.
-		err = f.handOver(ctx, f.j, f.volume, f.claim, metav1.PatchOptions{DryRun: dryRun})
-	}
-	if err == nil {
-		err = f.handOver(ctx, f.j, f.volume, f.claim, metav1.PatchOptions{})
-	}
-	if err != nil {
+	if err := f.handOver(ctx, f.j, f.volume, f.claim); err != nil {
 		return fmt.Errorf("reserving PersistentVolume/%s for the new claim: %w", f.volume.Name, err)
 	}
 	return nil
@@ -366,8 +360,8 @@ func (f *finishing) close(ctx context.Context) error {
 	if err == nil {
 		err = f.closeJournal(ctx, f.j, f.claim)
 	}
-	if err == nil {
-		return nil
+	if err == nil || codeOf(err) != "" {
+		return err
 	}
 	// Closing fails also if the claim has gone again.
 	now, readErr := f.getClaim(ctx, f.claim.Namespace, f.claim.Name)

@@ -28,7 +28,11 @@ func (mv mover) prepare(ctx context.Context, m *candidate) error {
 			return err
 		}
 	}
-	return mv.protect(ctx, m)
+	err := mv.protect(ctx, m)
+	if err == nil {
+		m.dependents, err = mv.trial().withLateDependents(ctx, m.claim, m.dependents)
+	}
+	return err
 }
 
 // move rebinds one prepared claim. It starts over if the claim changes before it is deleted.

@@ -59,7 +59,7 @@ func (p *planner) plan(ctx context.Context) ([]runner.Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	trial := &trial{cluster: p.cluster}
+	trial := p.trial()
 	trial.tryAll(ctx, all)
 	return s.changes(ctx, trial, all), nil
 }
@@ -70,7 +70,7 @@ func (p *planner) planIfIdle(ctx context.Context) (changes []runner.Change, idle
 	if err != nil || slices.ContainsFunc(all, (*candidate).movable) {
 		return nil, false, err
 	}
-	changes = s.changes(ctx, &trial{cluster: p.cluster}, all)
+	changes = s.changes(ctx, p.trial(), all)
 	return changes, !slices.ContainsFunc(changes, func(c runner.Change) bool { return c.Apply != nil }), nil
 }
 
@@ -186,13 +186,24 @@ func (p *planner) awaitClasses(ctx context.Context, s *survey, all []*candidate)
 	return err
 }
 
-// trial makes the checks that need requests of their own, each only once in a plan.
+// trial makes the checks that need requests of their own, and remembers their answers.
 type trial struct {
 	*cluster
+	began      time.Time
 	resources  memo[struct{}, []address]
 	dependents memo[string, map[types.UID][]address] // by namespace
 	admitted   verdicts[string]
 	workloads  verdicts[types.UID]
+}
+
+// trial returns one whose answers are recent enough to be believed.
+func (c *cluster) trial() *trial {
+	c.trialMu.Lock()
+	defer c.trialMu.Unlock()
+	if c.latestTrial == nil || time.Since(c.latestTrial.began) > dryRunLife {
+		c.latestTrial = &trial{cluster: c, began: time.Now()}
+	}
+	return c.latestTrial
 }
 
 func (t *trial) tryAll(ctx context.Context, all []*candidate) {

@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -106,6 +107,9 @@ type cluster struct {
 	guards  *guards
 	brake   brake
 	turns   turns
+
+	trialMu     sync.Mutex
+	latestTrial *trial
 
 	// checkRunLock fails once the run has lost a lock of its own, beside this cluster's Lease.
 	checkRunLock func() error

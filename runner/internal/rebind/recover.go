@@ -89,8 +89,7 @@ func (r *recovery) planClaims(volumes []*corev1.PersistentVolume) (changes []run
 				return err
 			})
 		if j.OriginalPolicy != "" {
-			change.Warnings = []string{"its class is declared; change it to " + j.To + " in that source" +
-				restorePolicyAdvice(volume.Name, j.OriginalPolicy)}
+			change.Warnings = []string{"its class is declared; " + afterDeclaredMove(j.To, volume, j.OriginalPolicy)}
 		}
 		r.needs[change.Subject] = []string{j.Claim.Name}
 		changes = append(changes, change)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
+	"github.com/cozystack/cozymigrate/runner"
 )
 
 // maxReplicas bounds the claims that are looked for on a journal's word.
@@ -113,19 +114,27 @@ func claimsToFind(j *workloadJournal) map[string]string {
 }
 
 // checkCompanions holds back a set whose app looks uninstalled. Looks are no proof, so the journal stays until a
-// person has decided.
+// person has decided. A companion can also go by accident, so if that is the only sign, the set counts as down.
 func (r restarter) checkCompanions(ctx context.Context, j *workloadJournal) error {
+	if j.lossAccepted {
+		return nil
+	}
+	code := codeRemoved
 	sign, err := r.signOfRemoval(ctx, j)
-	if sign == "" || err != nil || j.lossAccepted {
+	if sign == "" && err == nil {
+		code = runner.CodeStillDown
+		sign, err = r.missingCompanion(ctx, j)
+	}
+	if sign == "" || err != nil {
 		return err
 	}
 	remedy := fmt.Sprintf("if it was, delete any pods that are left of it, and run: %s; "+
 		"to have it back all the same, run: %s", j.howToEnd(), j.howToForce())
-	return pending(codeRemoved, remedy,
+	return pending(code, remedy,
 		"StatefulSet %s is not created again, as its app seems to be removed: %s", j.Name, sign)
 }
 
-func (r restarter) signOfRemoval(ctx context.Context, j *workloadJournal) (string, error) {
+func (r restarter) missingCompanion(ctx context.Context, j *workloadJournal) (string, error) {
 	for _, at := range j.Companions {
 		object, err := r.objects.get(ctx, at)
 		if ignoreGone(err) != nil {
@@ -135,6 +144,11 @@ func (r restarter) signOfRemoval(ctx context.Context, j *workloadJournal) (strin
 			return at.String() + " is gone", nil
 		}
 	}
+	return "", nil
+}
+
+// signOfRemoval finds what only a deliberate removal leaves behind.
+func (r restarter) signOfRemoval(ctx context.Context, j *workloadJournal) (string, error) {
 	if j.fromReleasedBuild() && helmDeletes(j.StatefulSet) {
 		release, err := r.findRelease(ctx, j.StatefulSet)
 		return because(err == nil && release == nil, "Helm has no record of its release"), err

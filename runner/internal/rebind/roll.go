@@ -32,6 +32,8 @@ type roll struct {
 	namespaceUID types.UID
 	classes      map[string]string
 	dependents   []address
+	// declared says that a source has the templates which the roll replaces.
+	declared bool
 }
 
 // run only corrects the templates if there are no moves.
@@ -114,6 +116,9 @@ func (r *roll) step(ctx context.Context, moves []*candidate) error {
 	if err != nil {
 		return err
 	}
+	if err := r.retainVolumes(ctx); err != nil {
+		return err
+	}
 	j, err := r.describe(ctx, moves)
 	if err != nil {
 		return err
@@ -180,6 +185,9 @@ func (r *roll) describe(ctx context.Context, moves []*candidate) (*workloadJourn
 	j.NamespaceUID, j.Ready, j.Revision = r.namespaceUID, new(set.Status.AvailableReplicas), set.Status.UpdateRevision
 
 	var err error
+	if r.dependents, err = r.trial().withLateDependents(ctx, set, r.dependents); err != nil {
+		return nil, err
+	}
 	if j.Dependents, err = r.objects.readDependents(ctx, set.UID, r.dependents); err != nil {
 		return nil, err
 	}
@@ -206,7 +214,7 @@ func (r *roll) describe(ctx context.Context, moves []*candidate) (*workloadJourn
 	return j, context.Cause(ctx)
 }
 
-// findCompanions returns those of a set's Service, Kustomization, ConfigMaps and Secrets that exist.
+// findCompanions returns those of a set's Service, Kustomization, ConfigMaps and Secrets that are there to stay.
 func (r *roll) findCompanions(ctx context.Context, set *appsv1.StatefulSet) ([]address, error) {
 	possible, err := r.kustomizationOf(ctx, set)
 	if err != nil {
@@ -221,7 +229,7 @@ func (r *roll) findCompanions(ctx context.Context, set *appsv1.StatefulSet) ([]a
 		if err != nil {
 			return nil, err
 		}
-		if object != nil {
+		if object != nil && object.DeletionTimestamp == nil {
 			companions = append(companions, at)
 		}
 	}

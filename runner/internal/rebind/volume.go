@@ -47,12 +47,16 @@ func checkRetained(volume *corev1.PersistentVolume, j *journal) error {
 	switch {
 	case volume == nil || volume.DeletionTimestamp != nil:
 		return fmt.Errorf("PersistentVolume/%s is gone or being deleted", j.volumeName())
-	case volume.Spec.PersistentVolumeReclaimPolicy != retain:
-		return fmt.Errorf("something keeps the reclaim policy of PersistentVolume/%s at %s",
-			volume.Name, volume.Spec.PersistentVolumeReclaimPolicy)
 	case volume.Annotations[journalAnnotation] != j.text:
 		return fmt.Errorf("something removes or rewrites the annotation %s on PersistentVolume/%s",
 			journalAnnotation, volume.Name)
+	}
+	return checkPolicy(volume)
+}
+
+func checkPolicy(volume *corev1.PersistentVolume) error {
+	if policy := volume.Spec.PersistentVolumeReclaimPolicy; policy != retain {
+		return fmt.Errorf("something keeps the reclaim policy of PersistentVolume/%s at %s", volume.Name, policy)
 	}
 	return nil
 }
@@ -63,7 +67,8 @@ func (mv mover) secure(
 	ctx context.Context, j *journal, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
 ) (*corev1.PersistentVolume, error) {
 	reserved := volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID != ""
-	if reserved && (volume.Spec.PersistentVolumeReclaimPolicy == retain || claim != nil && reservedFor(volume, claim)) {
+	held := claim != nil && claim.DeletionTimestamp == nil && reservedFor(volume, claim)
+	if held || reserved && volume.Spec.PersistentVolumeReclaimPolicy == retain {
 		return volume, nil
 	}
 	patch := opening(j)
@@ -112,7 +117,6 @@ func annotationPath(key string) string {
 // open to any other claim, not even one of the same name.
 func (mv mover) handOver(
 	ctx context.Context, j *journal, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
-	opts metav1.PatchOptions,
 ) error {
 	steps := []step{
 		{"test", claimUIDPath, string(volume.Spec.ClaimRef.UID)},
@@ -124,7 +128,7 @@ func (mv mover) handOver(
 	if _, found := volume.Annotations[corev1.BetaStorageClassAnnotation]; found {
 		steps = append(steps, step{"add", annotationPath(corev1.BetaStorageClassAnnotation), ClassOf(claim)})
 	}
-	return mv.patchJournalled(ctx, j, steps, opts, func(v *corev1.PersistentVolume) error {
+	return mv.patchReleased(ctx, j, steps, func(v *corev1.PersistentVolume) error {
 		if !reservedFor(v, claim) {
 			return errors.New("admission rewrites its claimRef")
 		}
@@ -147,13 +151,20 @@ func (mv mover) closeJournal(ctx context.Context, j *journal, claim *corev1.Pers
 		steps = append(steps, step{"add", note, ""}, step{"remove", note, ""}) // Removing alone fails if it is gone.
 	}
 	steps = append(steps, step{"add", policyPath, string(policy)})
-	return mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, checkClosed)
+	return mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, func(v *corev1.PersistentVolume) error {
+		if err := checkClosed(v); err != nil || policy != retain {
+			return err
+		}
+		return checkStaysRetain(v)
+	})
 }
 
 // abandonJournal ends a journal whose claim is not to come back. The volume stays Retain.
 func (mv mover) abandonJournal(ctx context.Context, j *journal) error {
 	steps := []step{{"remove", annotationPath(journalAnnotation), ""}}
-	return mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, checkClosed)
+	return mv.patchReleased(ctx, j, steps, func(v *corev1.PersistentVolume) error {
+		return firstError(checkPolicy(v), checkClosed(v))
+	})
 }
 
 func checkClosed(volume *corev1.PersistentVolume) error {
@@ -161,6 +172,17 @@ func checkClosed(volume *corev1.PersistentVolume) error {
 		return errors.New("admission puts its journal back")
 	}
 	return nil
+}
+
+// patchReleased rehearses its write, since under a webhook that now forces Delete, any write would destroy a volume
+// that has no claim.
+func (mv mover) patchReleased(
+	ctx context.Context, j *journal, steps []step, check func(*corev1.PersistentVolume) error,
+) error {
+	if err := mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{DryRun: dryRun}, check); err != nil {
+		return err
+	}
+	return mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, check)
 }
 
 // patchJournalled patches the volume if it still has this journal, and checks the result.
