@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -93,18 +94,20 @@ func (mv mover) openJournal(ctx context.Context, m *candidate) (*journal, *corev
 func (mv mover) readAgain(
 	ctx context.Context, m *candidate,
 ) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume, error) {
+	var volume *corev1.PersistentVolume
+	var reading errgroup.Group
+	reading.Go(func() (err error) {
+		volume, err = mv.getVolume(ctx, m.volume.Name)
+		return err
+	})
 	claim, err := mv.getClaim(ctx, m.claim.Namespace, m.claim.Name)
-	if err != nil {
+	if err := firstError(err, reading.Wait()); err != nil {
 		return nil, nil, err
 	}
 	if claim == nil || claim.UID != m.claim.UID || OptedOut(claim) ||
 		m.declared == "" && provenanceOf(claim, claimClassPaths).declared != "" {
 		return nil, nil, pending(runner.CodeChanging, "run again", "claim %s changed after it was planned",
 			m.claim.Name)
-	}
-	volume, err := mv.getVolume(ctx, claim.Spec.VolumeName)
-	if err != nil {
-		return nil, nil, err
 	}
 	if err := checkPair(claim, volume); err != nil {
 		return nil, nil, err
