@@ -88,7 +88,7 @@ func TestTheSimulationCanFail(t *testing.T) {
 			func(s scenario) bool { return s.rounds[0].weather == forceDelete }, "was destroyed",
 		},
 		{
-			mutant.Mutation{Name: "names are unguarded", File: "guard.go", Function: "func (c *cluster) protect",
+			mutant.Mutation{Name: "names are unguarded", File: "protect.go", Function: "func (c *cluster) protect",
 				Instead: "return nil"},
 			func(s scenario) bool { return s.has(unmarkedOperator) }, "got an empty volume",
 		},

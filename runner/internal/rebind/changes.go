@@ -60,14 +60,13 @@ func (s *survey) changes(ctx context.Context, t *trial, all []*candidate) (chang
 	return changes
 }
 
-// moveChange makes new work: it waits for the brake and for work on related objects, and guards the claims.
+// moveChange makes new work, which waits for the brake and for work on related objects.
 func (c *cluster) moveChange(
 	subject runner.Subject, action string, moves []*candidate, apply func(context.Context) error,
 ) runner.Change {
 	var related []runner.Subject
 	var warnings []string
 	for _, m := range moves {
-		c.guards.expect(m.claim)
 		related = append(related, relatives(kindClaim, m.claim)...)
 		if m.set != nil {
 			related = append(related, relatives(kindStatefulSet, m.set)...)

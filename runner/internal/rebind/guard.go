@@ -277,22 +277,3 @@ func (g *guards) remove(ctx context.Context, guard *guard, namespace string) err
 	guard.exists = err != nil
 	return err
 }
-
-// protect guards a candidate's name. Where the cluster cannot do that, only a claim that nothing is known to create
-// may move.
-func (c *cluster) protect(ctx context.Context, m *candidate) error {
-	intruder := successorOf(m.claim, m.to)
-	delete(intruder.Annotations, markAnnotation)
-	since, err := c.guards.raise(ctx, intruder)
-	switch {
-	case err == nil && m.creator != "":
-		return kube.Sleep(ctx, guardSpread-time.Since(since))
-	case !errors.Is(err, errNoGuards):
-		return err
-	case m.creator == "":
-		return nil
-	}
-	return pending(codeUnguarded,
-		"let the runner create ValidatingAdmissionPolicies, which need Kubernetes 1.30, then run again",
-		"%s could create an empty claim named %s while it is away, and %v", m.creator, m.claim.Name, err)
-}

@@ -209,13 +209,18 @@ func (c *cluster) trial() *trial {
 func (t *trial) tryAll(ctx context.Context, all []*candidate) {
 	var group errgroup.Group
 	group.SetLimit(max(1, min(t.env.Concurrency, 4*maxInFlight))) // No controller has a part in a dry run.
-	for _, m := range all {
-		if m.movable() {
-			group.Go(func() error {
-				m.err = confine(ctx, t.try(ctx, m), runner.CodeBlocked, "remove the cause and run again")
-				return nil
-			})
-		}
+	movable := slices.DeleteFunc(slices.Clone(all), func(m *candidate) bool { return !m.movable() })
+	for _, m := range movable {
+		t.guards.expect(m.claim)
+	}
+	for _, m := range movable {
+		group.Go(func() error {
+			m.err = confine(ctx, t.try(ctx, m), runner.CodeBlocked, "remove the cause and run again")
+			if m.err == nil && m.set == nil && len(m.pods) == 0 {
+				t.firstIdle.offer(m)
+			}
+			return nil
+		})
 	}
 	_ = group.Wait() // The errors travel in the candidates.
 }

@@ -108,6 +108,7 @@ type cluster struct {
 	brake   brake
 	turns   turns
 
+	firstIdle   firstIdle
 	trialMu     sync.Mutex
 	latestTrial *trial
 
@@ -122,7 +123,7 @@ func newCluster(env *runner.Env, opts Options) *cluster {
 		opts.Selector = labels.Everything()
 	}
 	return &cluster{
-		Options: opts, env: env, client: env.Client, log: env.Log,
+		Options: opts, env: env, client: env.Client, log: env.Log, firstIdle: make(firstIdle, 1),
 		objects: &objects{client: env.Client}, access: &access{client: env.Client}, guards: newGuards(env.Client),
 	}
 }
@@ -139,7 +140,9 @@ func (c *cluster) underLease(seen leftovers, next runner.Change) runner.Change {
 			lease.PauseInDoubt, lease.YieldToLiveHolder = true, c.env.Tenant != nil
 			err := lease.Hold(ctx, func(ctx context.Context) error {
 				defer context.AfterFunc(ctx, func() { c.stoppedAt.Store(new(time.Now())) })()
+				stopProtecting := c.protectEarly(ctx)
 				err := work(ctx)
+				stopProtecting()
 				return firstError(err, c.tidyGuards(ctx))
 			})
 			return c.explainVisit(err, seen)
