@@ -7,6 +7,7 @@ import (
 	"hash/maphash"
 	"slices"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/cozystack/cozymigrate/internal/jsonpatch"
@@ -39,7 +40,13 @@ type editing struct {
 	edits []Edit
 	// prepared is nil if the patch is too large to keep until it is applied.
 	prepared *patch
+	bytes    int64 // of the patch
 }
+
+// maxBulk bounds the large patches that are under way at once, since each takes many times its size on the way.
+const maxBulk = 4 << 20
+
+var bulk = semaphore.NewWeighted(maxBulk)
 
 func (e *editing) plan(ctx context.Context, o *Object) Change {
 	c := e.change(VerbEdit)
@@ -52,12 +59,13 @@ func (e *editing) plan(ctx context.Context, o *Object) Change {
 	c.Paths, c.Action = o.describe(operations)
 	c.Apply, c.Preview = e.apply, e.apply
 	// One-off applies by people are too common to warn of, though Recheck does watch them.
-	if c.Source = o.Source(); c.Source != kube.ApplierOf(o.managed) {
+	if c.Source = o.Source(); c.Source != kube.ApplierOf(o.managed()) {
 		c.Warnings = []string{"applied by " + c.Source + ", which can undo this; make the change there too"}
 	}
 	p := newPatch(o, operations)
 	encoded := p.encoded()
-	if c.Effect = maphash.Bytes(effectSeed, encoded); len(encoded) <= maxKeptPatch {
+	c.Effect, e.bytes = maphash.Bytes(effectSeed, encoded), int64(len(encoded))
+	if e.bytes <= maxKeptPatch {
 		e.prepared = p
 	}
 	return c
@@ -73,6 +81,13 @@ func (e *editing) replan(ctx context.Context) Change {
 
 func (e *editing) apply(ctx context.Context) error {
 	p := e.prepared
+	// A tenant's replies have a budget of their own, and one that hangs must not hold up the others.
+	if weight := min(e.bytes, maxBulk); p == nil && e.env.Tenant == nil {
+		if bulk.Acquire(ctx, weight) != nil {
+			return context.Cause(ctx)
+		}
+		defer bulk.Release(weight)
+	}
 	if p == nil {
 		latest, err := e.reread(ctx)
 		if latest == nil {
@@ -84,7 +99,7 @@ func (e *editing) apply(ctx context.Context) error {
 	}
 	return e.write(ctx, p.resourceVersion, func(latest *Object) (err error) {
 		if latest != nil {
-			if ownership.Borrowed(latest.managed) && !e.env.DryRun {
+			if ownership.Borrowed(latest.managed()) && !e.env.DryRun {
 				// The patch was made and its reply was lost. Handing the fields back changes the object once more.
 				if err := p.handBack(ctx, e.handle, latest); err != nil {
 					return err

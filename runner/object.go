@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"errors"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,20 +22,29 @@ type Object struct {
 
 	env      *Env
 	resource schema.GroupVersionResource
-	// managed is kept out of the object, of which it is often the larger part.
-	managed []metav1.ManagedFieldsEntry
+	// managedFields are kept out of the object, of which they are often the larger part. They are converted on first
+	// use, since most objects need no edit.
+	managedFields func() []metav1.ManagedFieldsEntry
 	// readWith stops the expressions that Edit and Delete evaluate, as those methods take no context.
 	readWith context.Context
 }
 
 func (e *Env) newObject(
-	ctx context.Context,
-	resource schema.GroupVersionResource,
-	u *unstructured.Unstructured,
+	ctx context.Context, resource schema.GroupVersionResource, u *unstructured.Unstructured,
 ) *Object {
-	o := &Object{Unstructured: *u, env: e, resource: resource, managed: u.GetManagedFields(), readWith: ctx}
-	o.SetManagedFields(nil)
-	return o
+	fields, _, _ := unstructured.NestedFieldNoCopy(u.Object, "metadata", "managedFields")
+	apart := unstructured.Unstructured{Object: map[string]any{"metadata": map[string]any{"managedFields": fields}}}
+	u.SetManagedFields(nil)
+	return &Object{
+		Unstructured: *u, env: e, resource: resource, managedFields: sync.OnceValue(apart.GetManagedFields), readWith: ctx,
+	}
+}
+
+func (o *Object) managed() []metav1.ManagedFieldsEntry {
+	if o.managedFields == nil { // An author's test may make an Object itself.
+		return nil
+	}
+	return o.managedFields()
 }
 
 // Subject names the object.
@@ -49,10 +59,10 @@ func subjectOf(u *unstructured.Unstructured) Subject {
 func (o *Object) Source() string {
 	source := kube.SourceOf(&metav1.ObjectMeta{
 		Labels: o.GetLabels(), Annotations: o.GetAnnotations(), OwnerReferences: o.GetOwnerReferences(),
-		ManagedFields: o.managed,
+		ManagedFields: o.managed(),
 	})
 	if source == "" {
-		return kube.ApplierOf(o.managed)
+		return kube.ApplierOf(o.managed())
 	}
 	return source
 }

@@ -50,7 +50,7 @@ func newPatch(o *Object, operations []jsonpatch.Operation) *patch {
 				fields = append(fields, op.Path)
 			}
 		}
-		parts[i].loan = ownership.Borrow(o.managed, o.GetAPIVersion(), p.subresource, fields)
+		parts[i].loan = ownership.Borrow(o.managed(), o.GetAPIVersion(), p.subresource, fields)
 	}
 	return &patch{resourceVersion: o.GetResourceVersion(), parts: parts}
 }
@@ -108,7 +108,7 @@ func (p part) send(ctx context.Context, h handle, resourceVersion string) (*unst
 // handBack ends the loans of a patch that was made though its reply was lost.
 func (p *patch) handBack(ctx context.Context, h handle, latest *Object) error {
 	object := latest.DeepCopy()
-	object.SetManagedFields(latest.managed)
+	object.SetManagedFields(latest.managed())
 	var loans []ownership.Loan
 	for _, part := range p.parts {
 		loans = append(loans, part.loan)

@@ -46,6 +46,7 @@ func (e *Env) List(
 		if err != nil {
 			return nil, err
 		}
+		object.managed() // They take far less memory once they are converted.
 		objects = append(objects, object)
 	}
 	return objects, nil

@@ -66,17 +66,6 @@ func (a *attempt) count(c runner.Change) {
 	a.overwritten.Store(false)
 }
 
-// entry is an item, and where it came from.
-type entry struct {
-	Item
-	// applied says that the item is what applying came to, which later plans do not repeat.
-	applied bool
-	// nested says that the item came out of a group, which has its own view of each object.
-	nested bool
-	// echo says that the item only repeats what a group came to in an earlier round, to hold back what follows it.
-	echo bool
-}
-
 func (r *run) newLoop(group runner.Change) *loop {
 	return &loop{run: r, group: group, attempts: map[uint64]*attempt{}}
 }
@@ -139,8 +128,8 @@ func (l *loop) keep(entries []*entry) (standing []*entry) {
 		// An object that one change could not handle is no longer pending once another has, unless a later plan
 		// still asks for that change.
 		fixed := map[runner.Subject]bool{}
-		for _, e := range fresh {
-			fixed[e.Subject] = fixed[e.Subject] || e.Outcome == Done
+		for item := range unfold(fresh) {
+			fixed[item.Subject] = fixed[item.Subject] || item.Outcome == Done
 		}
 		l.settled = slices.DeleteFunc(l.settled, func(e *entry) bool {
 			return e.Outcome == Pending && fixed[e.Subject] && !e.nested && !e.Urgent

@@ -102,7 +102,7 @@ func (r *round) handleStream(ctx context.Context, c runner.Change, at place) ([]
 		batch = nil
 		applying.Go(func() error {
 			entries, err := r.handleList(ctx, full, at)
-			all = append(all, entries...)
+			all = append(all, fold(entries)...)
 			return err
 		})
 		return nil

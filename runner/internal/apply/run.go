@@ -87,10 +87,7 @@ func (r *run) work(ctx context.Context) ([]Item, error) {
 	defer cancel()
 	whole := runner.Change{Subject: runner.Subject{Cluster: r.Cluster}}
 	entries, err := r.newLoop(whole).converge(ctx, r.startingWith(late, plan))
-	items = slices.Grow(items, len(entries))
-	for _, e := range entries {
-		items = append(items, e.Item)
-	}
+	items = slices.AppendSeq(slices.Grow(items, countItems(entries)), unfold(entries))
 	if err != nil || r.Scope != Everything {
 		return items, err
 	}

@@ -15,10 +15,12 @@ type writeLog struct {
 	mu     sync.Mutex
 	clock  int32
 	latest map[uint64]*write
+	// paths are those of the latest write. Many in a row have the same, and share them.
+	paths *[]string
 }
 
 type write struct {
-	paths    []string
+	paths    *[]string
 	attempt  *attempt
 	previous *write
 	at, nth  int32
@@ -63,7 +65,10 @@ func (w *writeLog) add(c runner.Change, made *attempt, since int32) {
 	}
 	key := maphash.Comparable(seed, c.Subject)
 	w.clock++
-	this := &write{paths: c.Paths, previous: w.latest[key], at: w.clock, nth: 1}
+	if w.paths == nil || !slices.Equal(*w.paths, c.Paths) {
+		w.paths = new(c.Paths)
+	}
+	this := &write{paths: w.paths, previous: w.latest[key], at: w.clock, nth: 1}
 	w.latest[key] = this
 	if this.previous != nil {
 		if this.nth = this.previous.nth; this.previous.at <= since {
@@ -75,7 +80,7 @@ func (w *writeLog) add(c runner.Change, made *attempt, since int32) {
 	}
 	this.attempt = made
 	for earlier := this.previous; earlier != nil && earlier.at > since; earlier = earlier.previous {
-		if earlier.attempt != nil && overlap(earlier.paths, c.Paths) {
+		if earlier.attempt != nil && overlap(*earlier.paths, c.Paths) {
 			earlier.attempt.overwritten.Store(true)
 		}
 	}
