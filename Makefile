@@ -29,6 +29,10 @@ test chaos lint: export GOGC ?= 300
 test: control-plane ## Run every test, with a seeded sample of the faults
 	$(call each,go test -count 1 -timeout 40m -parallel 4 $(TESTFLAGS) ./...)
 
+# The detector needs cgo. The tools that the tests build do not, and would otherwise be compiled a second time.
+test-race: ## Run every test with the race detector, in the tests and in the program
+	CGO_ENABLED=1 $(MAKE) test TESTFLAGS='-race -exec "env CGO_ENABLED=0" $(TESTFLAGS)'
+
 test-alerts: ## Test the chart's alerts (needs Prometheus's promtool on PATH)
 	go -C e2e test -count 1 -tags promtool -run TestAlerts ./charts
 

@@ -48,7 +48,10 @@ var Path = sync.OnceValues(func() (string, error) {
 	}
 	defer unlock()
 	path := filepath.Join(dir, "cozymigrate")
-	return path, command(filepath.Join(root, Package), "go", "build", fmt.Sprint("-race=", race), "-o", path)
+	if race {
+		return path, command(filepath.Join(root, Package), "env", "CGO_ENABLED=1", "go", "build", "-race", "-o", path)
+	}
+	return path, command(filepath.Join(root, Package), "go", "build", "-o", path)
 })
 
 // lockFolder makes a folder and keeps other processes out of it, since go test runs packages side by side.
