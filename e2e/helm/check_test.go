@@ -318,4 +318,5 @@ func TestATenantThatIsNotFoundIsNotFine(t *testing.T) {
 	s := newSite(t, shared.Turn(t))
 	assert.Contains(t, s.findings(3, "--in=tenants", "--tenants=typo"), "CouldNotTell:typo")
 	s.job(3, "retire", "example.org/v1", "--dry-run", "--exit-code", "--in=tenants", "--tenants=typo")
+	s.job(3, "storage-versions", "--dry-run", "--exit-code", "--in=tenants", "--tenants=typo")
 }

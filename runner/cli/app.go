@@ -145,6 +145,9 @@ func confirm(ctx context.Context, question string) bool {
 // job runs a migration outside the sequence, and prints its result.
 func (a *app) job(ctx context.Context, e *engine.Engine, m runner.Migration) error {
 	result, err := e.Alone(ctx, m)
+	if a.exitCode {
+		a.doubtUnvisited(&result)
+	}
 	shown := show(a, result, func(s *screen, r apply.Result) { s.results(a.dryRun, r) })
 	return a.outcome(err, shown, engine.HasWork(result))
 }

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/cozystack/cozymigrate/runner"
-	"github.com/cozystack/cozymigrate/runner/internal/apply"
 	"github.com/cozystack/cozymigrate/runner/internal/engine"
 	"github.com/cozystack/cozymigrate/runner/internal/retire"
 )
@@ -39,12 +38,7 @@ With --dry-run --exit-code, it exits 0 only if the version can be dropped now.`,
 		},
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.action(func(ctx context.Context, e *engine.Engine, _ []string) error {
-			result, err := e.Alone(ctx, runner.Migration{Name: "retire", Plan: options.Plan, InTenants: a.inTenants()})
-			if a.exitCode {
-				a.doubtUnvisited(&result)
-			}
-			shown := show(a, result, func(s *screen, r apply.Result) { s.results(a.dryRun, r) })
-			return a.outcome(err, shown, engine.HasWork(result))
+			return a.job(ctx, e, runner.Migration{Name: "retire", Plan: options.Plan, InTenants: a.inTenants()})
 		}),
 	}
 	a.workFlags(cmd.Flags())

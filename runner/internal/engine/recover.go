@@ -36,7 +36,7 @@ func (s *session) recoverAll(ctx context.Context, report *Report) {
 		defer cancel()
 	}
 	for _, step := range s.recoveries() {
-		if !s.mayGoOn(ctx, report) {
+		if !s.mayContinue(ctx, report) {
 			return
 		}
 		if done, noteworthy := s.recover(ctx, step); noteworthy {

@@ -69,7 +69,7 @@ func (s *session) up(ctx context.Context) (*Report, error) {
 
 	reached := s.migrate(ctx, a, report)
 	s.retry(ctx, a.earlier, report)
-	if a.check != nil && reached && s.mayGoOn(ctx, report) && !s.onlyThingLeft(ctx, *a.check, report) {
+	if a.check != nil && reached && s.mayContinue(ctx, report) && !s.onlyThingLeft(ctx, *a.check, report) {
 		report.add(s.perform(ctx, task{step: *a.check, command: history.CommandUp}))
 	}
 	return s.conclude(report, apply.Interruption(ctx))
@@ -144,7 +144,7 @@ func (s *session) retry(ctx context.Context, earlier []step, report *Report) {
 // revisit retries a migration that the counter has passed, or looks again at its edits.
 func (s *session) revisit(ctx context.Context, step step, report *Report) {
 	switch {
-	case ctx.Err() != nil || !s.mayGoOn(ctx, report): // The history has its work already.
+	case ctx.Err() != nil || !s.mayContinue(ctx, report): // The history has its work already.
 	case s.onlyRechecks(step):
 		if result, differs := s.recheck(ctx, step); differs {
 			report.add(s.recordRecheck(ctx, step, result))
@@ -156,8 +156,8 @@ func (s *session) revisit(ctx context.Context, step step, report *Report) {
 	}
 }
 
-// mayGoOn is false once the operator has stopped the run, or the history could not be written.
-func (s *session) mayGoOn(ctx context.Context, report *Report) bool {
+// mayContinue is false once the operator has stopped the run, or the history could not be written.
+func (s *session) mayContinue(ctx context.Context, report *Report) bool {
 	return apply.Interruption(ctx) == nil && !report.unrecorded
 }
 

@@ -339,6 +339,18 @@ func TestRecoveryReachesATenantThatIsOtherwiseLeftAlone(t *testing.T) {
 	assert.Empty(t, s.visited())
 }
 
+func TestAPanicInSkipTenantLeavesThatTenantPending(t *testing.T) {
+	s := newSite(t, 3)
+	s.job.Migration.SkipTenant = func(tenant *runner.Tenant) string {
+		if tenant.Name == "t01" {
+			panic("a bug")
+		}
+		return ""
+	}
+	assert.Equal(t, codeMap{"t01": runner.CodeBlocked}, codes(s.run()))
+	assert.Equal(t, []string{"t00", "t02"}, s.visited())
+}
+
 func TestAfterAnotherBuildHasRunEveryTenantIsSuspect(t *testing.T) {
 	s := newSite(t, 3)
 	s.run()

@@ -159,7 +159,7 @@ func (r *rollout) visitEach(ctx context.Context, tasks []*task, width int) (crow
 
 // attend takes one tenant to its outcome. With inCompany, it returns errNoMemory for one that should try again alone.
 func (r *rollout) attend(ctx, starting context.Context, t *task, inCompany bool) error {
-	if o, excused := r.excuse(ctx, t.tenant); excused {
+	if o, passed := r.passOver(ctx, t.tenant); passed {
 		r.finish(t, o)
 		return nil
 	}
@@ -215,15 +215,27 @@ func (t *task) keep(o outcome) {
 	}
 }
 
-// excuse gives the outcome of a tenant that is not to be connected to. Only the end of the run keeps a Recovery away.
-func (r *rollout) excuse(ctx context.Context, t *tenant) (o outcome, excused bool) {
-	var skip string
-	if r.job.Migration.SkipTenant != nil {
-		skip = r.job.Migration.SkipTenant(&runner.Tenant{ObjectMeta: t.meta, Management: r.job.Env})
+// askSkipTenant turns a panic in the migration's SkipTenant into an error, which concerns that tenant alone.
+func (r *rollout) askSkipTenant(t *tenant) (reason string, err error) {
+	if r.job.Migration.SkipTenant == nil {
+		return "", nil
 	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the migration's SkipTenant panicked: %v", cause)
+		}
+	}()
+	return r.job.Migration.SkipTenant(&runner.Tenant{ObjectMeta: t.meta, Management: r.job.Env}), nil
+}
+
+// passOver gives the outcome of a tenant that is not to be connected to. Only the end of the run keeps a Recovery away.
+func (r *rollout) passOver(ctx context.Context, t *tenant) (o outcome, passed bool) {
+	skip, err := r.askSkipTenant(t)
 	selected := len(r.options.Only) == 0 || slices.ContainsFunc(r.options.Only, t.answersTo)
 	switch {
 	case r.job.Scope == apply.Recovery:
+	case err != nil:
+		return t.wholly(runner.Pending{Reason: err.Error(), Remedy: "run a build in which that is fixed"}), true
 	case r.job.Scope == apply.Rechecking:
 		if skip != "" || !selected || t.paused {
 			return outcome{}, true

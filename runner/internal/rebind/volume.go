@@ -174,7 +174,7 @@ func checkClosed(volume *corev1.PersistentVolume) error {
 	return nil
 }
 
-// patchReleased rehearses its write, since under a webhook that now forces Delete, any write would destroy a volume
+// patchReleased makes a dry run first, since under a webhook that now forces Delete, any write would destroy a volume
 // that has no claim.
 func (mv mover) patchReleased(
 	ctx context.Context, j *journal, steps []step, check func(*corev1.PersistentVolume) error,
