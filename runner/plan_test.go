@@ -147,7 +147,9 @@ func TestAPlanDoesNotJudgeByASchemaThatItReplaces(t *testing.T) {
 	results := s.plan(func(ctx context.Context, env *runner.Env, _ *runner.Object) changes {
 		crd, err := env.Get(ctx, crds, "", "gadgets.example.com")
 		require.NoError(t, err)
-		return changes{crd.Edit(jq(`.spec.versions[0].schema.openAPIV3Schema.properties.spec.properties.new.type = "string"`))}
+		return changes{
+			crd.Edit(jq(`.spec.versions[0].schema.openAPIV3Schema.properties.spec.properties.new.type = "string"`)),
+		}
 	}, withGadget(editing(jq(`.spec.new = "x"`))))
 	assert.Equal(t, []string{"it: set .spec.new"}, lines(results[1]))
 }

@@ -33,8 +33,10 @@ type (
 var (
 	configMaps = corev1.SchemeGroupVersion.WithResource("configmaps")
 	secrets    = corev1.SchemeGroupVersion.WithResource("secrets")
-	crds       = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-	gadgets    = schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "gadgets"}
+	crds       = schema.GroupVersionResource{
+		Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions",
+	}
+	gadgets = schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "gadgets"}
 
 	notYet = runner.Pending{Reason: "not yet", Remedy: "wait"}
 )
@@ -108,7 +110,8 @@ func (s *site) configMap(name string) *unstructured.Unstructured {
 func (s *site) data() any { return s.configMap("it").Object["data"] }
 
 func (s *site) setGadget(spec string) {
-	s.Applyf(s.t, `{apiVersion: example.com/v1, kind: Gadget, metadata: {name: it, namespace: %s}, spec: {%s}}`, s.ns, spec)
+	s.Applyf(s.t, `{apiVersion: example.com/v1, kind: Gadget, metadata: {name: it, namespace: %s}, spec: {%s}}`,
+		s.ns, spec)
 }
 
 func (s *site) gadget() *unstructured.Unstructured {

@@ -25,7 +25,8 @@ import (
 func TestAChangeIsDataAndShowsNoValue(t *testing.T) {
 	s := newSite(t)
 	s.set(`a: "1"`)
-	p := editing(runner.JQ(`.data = {b: $text}`, runner.Vars{"text": `") | halt_error`}), func(u *unstructured.Unstructured) error {
+	setText := runner.JQ(`.data = {b: $text}`, runner.Vars{"text": `") | halt_error`})
+	p := editing(setText, func(u *unstructured.Unstructured) error {
 		u.SetLabels(map[string]string{"example.com/done": "yes"})
 		return nil
 	})

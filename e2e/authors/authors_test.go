@@ -25,7 +25,8 @@ func TestAnotherPlatformBuildsItsOwnRunner(t *testing.T) {
 	bring := func(from, name, old, replacement string) {
 		data, err := os.ReadFile(filepath.Join(from, name))
 		require.NoError(t, err)
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), bytes.ReplaceAll(data, []byte(old), []byte(replacement)), 0o600))
+		data = bytes.ReplaceAll(data, []byte(old), []byte(replacement))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), data, 0o600))
 	}
 	goTool := func(args ...string) (string, error) {
 		out, err := exec.CommandContext(t.Context(), "go", append([]string{"-C", dir}, args...)...).CombinedOutput()
@@ -44,7 +45,9 @@ func TestAnotherPlatformBuildsItsOwnRunner(t *testing.T) {
 
 	must("run", ours+"/hack/newmigration", "drop-old-label")
 	assert.Contains(t, must("test", "-v", "-run=TestDropOldLabel", "./migrations"), "--- PASS: TestDropOldLabel")
-	for name, complaint := range map[string]string{"drop-old-label": "has that name already", "Drop It": "lower-case words"} {
+	for name, complaint := range map[string]string{
+		"drop-old-label": "has that name already", "Drop It": "lower-case words",
+	} {
 		out, err := goTool("run", ours+"/hack/newmigration", name)
 		require.Error(t, err)
 		assert.Contains(t, out, complaint)
@@ -53,7 +56,8 @@ func TestAnotherPlatformBuildsItsOwnRunner(t *testing.T) {
 	c := testbed.Start(t, testbed.Options{})
 	c.InstallFlux(t)
 	c.Namespace(t, "acme-system")
-	c.Apply(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: acme-version, namespace: acme-system}, data: {version: "1"}}`)
+	c.Apply(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: acme-version, namespace: acme-system},
+  data: {version: "1"}}`)
 	up := func() binary.Result {
 		must("build", "-ldflags=-w", "-o", "acme", ".")
 		return binary.Exec(t, nil, filepath.Join(dir, "acme"), "up", "--kubeconfig", c.Kubeconfig).Wait()

@@ -51,10 +51,12 @@ func newWorld(t *testing.T) *world {
 	m.InstallFlux(t)
 	platform.SetVersion(t, m, platform.Namespace, "35")
 	w.widgets = platform.OldWidgets(t, m, "example.com", 2)
-	platform.Tenant(t, m, "acme", "app", `values: {storageClass: replicated, a: 1}, valuesFrom: [{kind: Secret, name: values}, {kind: Secret, name: broken}]`,
+	platform.Tenant(t, m, "acme", "app",
+		`values: {storageClass: replicated, a: 1}, valuesFrom: [{kind: Secret, name: values}, {kind: Secret, name: broken}]`,
 		testbed.Kubeconfig(t, w.tenantFront.Config))
 	m.Apply(t, `
-{apiVersion: v1, kind: Secret, metadata: {name: values, namespace: acme}, stringData: {values.yaml: "# mine\nstorageClass: fast\nb: 2\n"}}
+{apiVersion: v1, kind: Secret, metadata: {name: values, namespace: acme},
+  stringData: {values.yaml: "# mine\nstorageClass: fast\nb: 2\n"}}
 ---
 {apiVersion: v1, kind: Secret, metadata: {name: broken, namespace: acme}, stringData: {values.yaml: "["}}`)
 	for _, claim := range claims {

@@ -42,7 +42,8 @@ func TestTheTutorialWorksAsTyped(t *testing.T) {
 		script += block[1] + "echo '" + divider + "'\n"
 	}
 	path := strings.Join([]string{tools, filepath.Dir(program), os.Getenv("PATH")}, string(os.PathListSeparator))
-	result := binary.Exec(t, []string{"KUBECONFIG=" + c.Kubeconfig, "PATH=" + path}, "sh", "-c", script).Wait().Expect(t, 0)
+	result := binary.Exec(t, []string{"KUBECONFIG=" + c.Kubeconfig, "PATH=" + path},
+		"sh", "-c", script).Wait().Expect(t, 0)
 
 	outputs, shown := strings.Split(result.Stdout, divider), 0
 	for i, block := range examples {

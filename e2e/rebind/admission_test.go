@@ -86,7 +86,8 @@ func TestAWebhookThatStartsJustBeforeTheHandOverDestroysNothing(t *testing.T) {
 func TestAJournalIsNotEndedByAWriteThatWouldDestroyItsVolume(t *testing.T) {
 	s := newSite(t)
 	record := s.HelmRecord("shop")
-	s.Provision([]string{"data"}, s.Operator(lived.WithoutClass(s.ClaimManifest("data", s.HelmMetadata("shop")))).MustReconcile)
+	s.Provision([]string{"data"},
+		s.Operator(lived.WithoutClass(s.ClaimManifest("data", s.HelmMetadata("shop")))).MustReconcile)
 	on := s.Webhook(lived.ForceDelete)
 	s.killAt(http.MethodPost)
 	s.Delete(t, "v1", "Secret", s.NS+"/"+record)

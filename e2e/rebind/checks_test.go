@@ -143,7 +143,8 @@ func TestAClassThatNeverComesLeavesTheClaimUntouched(t *testing.T) {
 func TestBadJournalsAreRefused(t *testing.T) {
 	s := newSite(t)
 	journal := func(claim, namespace string, format int) string {
-		return fmt.Sprintf(`{"format":%d,"volumeUID":%q,"reclaimPolicy":"Delete","to":"fast","claim":{"metadata":{"name":%q,"namespace":%q,"uid":"1"},"spec":{"volumeName":%q}}}`,
+		return fmt.Sprintf(`{"format":%d,"volumeUID":%q,"reclaimPolicy":"Delete","to":"fast",`+
+			`"claim":{"metadata":{"name":%q,"namespace":%q,"uid":"1"},"spec":{"volumeName":%q}}}`,
 			format, s.volume(claim).UID, claim, namespace, s.volume(claim).Name)
 	}
 	for _, name := range []string{"garbage", "oversized", "deep", "elsewhere", "copied", "newer"} {

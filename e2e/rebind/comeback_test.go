@@ -36,7 +36,8 @@ spec: {selector: {matchLabels: {app: %[1]s}}, template: {metadata: {labels: {app
 	replicaSet("worker", "edited", "")
 	s.Patch(t, "apps/v1", "ReplicaSet", s.NS+"/worker",
 		`{"spec":{"template":{"spec":{"containers":[{"name":"app","image":"broken"}]}}}}`)
-	replicaSet("cron", "unconfigured", "initContainers: [{name: init, image: app, envFrom: [{secretRef: {name: deleted}}]}]")
+	replicaSet("cron", "unconfigured",
+		"initContainers: [{name: init, image: app, envFrom: [{secretRef: {name: deleted}}]}]")
 	testbed.Eventually(t, "the rollout to begin", func() error {
 		if status := s.Get(t, "apps/v1", "Deployment",
 			s.NS+"/web").Object["status"]; !strings.Contains(fmt.Sprint(status), " replicas:3") {

@@ -31,7 +31,8 @@ func TestTheNewClaimIsTheOldOneWithAnotherClass(t *testing.T) {
 		c.Spec.VolumeMode, v.Spec.VolumeMode = new(corev1.PersistentVolumeBlock), new(corev1.PersistentVolumeBlock)
 	})
 	s.claim("kept", func(c *corev1.PersistentVolumeClaim, v *corev1.PersistentVolume) {
-		c.Labels, v.Spec.PersistentVolumeReclaimPolicy = map[string]string{"app": "shop"}, corev1.PersistentVolumeReclaimRetain
+		c.Labels = map[string]string{"app": "shop"}
+		v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	})
 	s.claim("unselected")
 	owner := strings.Replace(s.Controller("postgres"), "true", "false", 1)

@@ -166,7 +166,8 @@ func (s *site) expectCode(result binary.Migration, name, code, reason string) bi
 	return result.Change(name)
 }
 
-var kubectlCommand = regexp.MustCompile(`kubectl (?:-n kube-system )?(\w+) (pv|secret) ([\w-]+)(?: -p '(.*)'| ([^\s;]+))?`)
+var kubectlCommand = regexp.MustCompile(
+	`kubectl (?:-n kube-system )?(\w+) (pv|secret) ([\w-]+)(?: -p '(.*)'| ([^\s;]+))?`)
 
 // follow carries out the command in some advice that has the given verb, as kubectl would.
 func (s *site) follow(advice, verb string) {

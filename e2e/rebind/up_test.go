@@ -89,7 +89,8 @@ func TestRecoveryComesFirstWhateverTheTarget(t *testing.T) {
 
 func TestRecoveryComesBeforeWorkThatStopsAStrictRun(t *testing.T) {
 	s := newTenant(t, "valuesFrom: [{kind: Secret, name: broken}]")
-	s.Applyf(t, `{apiVersion: v1, kind: Secret, metadata: {name: broken, namespace: %s}, stringData: {values.yaml: "["}}`, s.NS)
+	s.Applyf(t, `{apiVersion: v1, kind: Secret, metadata: {name: broken, namespace: %s},
+  stringData: {values.yaml: "["}}`, s.NS)
 	s.killWithWebDown()
 	s.up(3, "--strict")
 	s.expectUp()

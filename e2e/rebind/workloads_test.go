@@ -31,7 +31,8 @@ func (s *site) expectNoWorkloadJournal() {
 }
 
 func (s *site) budget(app, rule string) {
-	s.Applyf(s.t, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %[1]s, namespace: %[2]s}, spec: {%[3]s, selector: {matchLabels: {app: %[1]s}}}}`, app, s.NS, rule)
+	s.Applyf(s.t, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %[1]s, namespace: %[2]s},
+  spec: {%[3]s, selector: {matchLabels: {app: %[1]s}}}}`, app, s.NS, rule)
 }
 
 func (s *site) autoscaler(name, owner string) {
@@ -49,7 +50,9 @@ func TestDeploymentsStopOnceForAllTheirClaims(t *testing.T) {
 		s.claim(name)
 	}
 	platform.Deployment(t, s.bed(), s.NS, "web", 2, "a", "shared")
-	s.Applyf(t, `{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: worker, namespace: %s}, spec: {replicas: 3, selector: {matchLabels: {app: worker}}, template: {metadata: {labels: {app: worker}}, spec: %s}}}`,
+	s.Applyf(t, `{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: worker, namespace: %s},
+  spec: {replicas: 3, selector: {matchLabels: {app: worker}},
+  template: {metadata: {labels: {app: worker}}, spec: %s}}}`,
 		s.NS, platform.PodSpec("", "shared", "c"))
 	platform.AwaitReady(t, s.bed(), s.NS, "worker", 3)
 	s.autoscaler("web", "")
@@ -75,8 +78,11 @@ func TestSomeWorkloadsAreNeverRestarted(t *testing.T) {
 	s.pod("bare", "Running", "bare")
 	s.pod("scratch", "Running", "scratch-tmp")
 	s.Patch(t, "v1", "PersistentVolumeClaim", s.NS+"/scratch-tmp",
-		fmt.Sprintf(`{"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Pod","name":"scratch","uid":%q,"controller":true}]}}`, s.Get(t, "v1", "Pod", s.NS+"/scratch").GetUID()))
-	s.Applyf(t, `{apiVersion: batch/v1, kind: Job, metadata: {name: import, namespace: %s}, spec: {template: {metadata: {labels: {app: import}}, spec: %s}}}`,
+		fmt.Sprintf(`{"metadata":{"ownerReferences":[`+
+			`{"apiVersion":"v1","kind":"Pod","name":"scratch","uid":%q,"controller":true}]}}`,
+			s.Get(t, "v1", "Pod", s.NS+"/scratch").GetUID()))
+	s.Applyf(t, `{apiVersion: batch/v1, kind: Job, metadata: {name: import, namespace: %s},
+  spec: {template: {metadata: {labels: {app: import}}, spec: %s}}}`,
 		s.NS, platform.PodSpec("restartPolicy: Never", "job"))
 	platform.AwaitReady(t, s.bed(), s.NS, "import", 1)
 	platform.Deployment(t, s.bed(), s.NS, "operated", 1, "operated")

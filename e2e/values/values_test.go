@@ -52,7 +52,8 @@ func newSite(t *testing.T) *site {
 func (s *site) app(name, spec string) { platform.Release(s.t, s.Cluster, "Kubernetes", ns, name, spec) }
 
 func (s *site) secret(name, key, document string) {
-	s.Applyf(s.t, `{apiVersion: v1, kind: Secret, metadata: {name: %s, namespace: %s}, data: {%s: %q}}`, name, ns, key, base64.StdEncoding.EncodeToString([]byte(document)))
+	s.Applyf(s.t, `{apiVersion: v1, kind: Secret, metadata: {name: %s, namespace: %s}, data: {%s: %q}}`,
+		name, ns, key, base64.StdEncoding.EncodeToString([]byte(document)))
 }
 
 func (s *site) document(name, key string) string {
@@ -63,7 +64,8 @@ func (s *site) document(name, key string) string {
 
 func (s *site) expectSpec(name, field, want string) {
 	s.t.Helper()
-	value, _, err := unstructured.NestedFieldNoCopy(s.Get(s.t, platform.FluxAPI, "HelmRelease", ns+"/"+name).Object, "spec", field)
+	app := s.Get(s.t, platform.FluxAPI, "HelmRelease", ns+"/"+name)
+	value, _, err := unstructured.NestedFieldNoCopy(app.Object, "spec", field)
 	require.NoError(s.t, err)
 	got, err := yaml.Marshal(value)
 	require.NoError(s.t, err)
@@ -91,13 +93,17 @@ func (s *site) run(command string) binary.Migration {
 
 func TestTheKeyGoesFromEveryPlaceThatFluxReads(t *testing.T) {
 	s := newSite(t)
-	s.app("inline", `values: {storageClass: replicated, id: 1234567890123456789, unset: null, nodeGroups: {md0: {storageClass: local}}}, valuesFrom: [{kind: Secret, name: cozystack-values}]`)
-	s.app("sources", `valuesFrom: [{kind: Secret, name: hand-made}, {kind: ConfigMap, name: json, valuesKey: a.json}, {kind: ConfigMap, name: json, valuesKey: b.yaml}, `+
-		`{kind: Secret, name: single, valuesKey: class, targetPath: storageClass}, {kind: Secret, name: single, valuesKey: class, targetPath: storageClassName}, `+
+	s.app("inline", `values: {storageClass: replicated, id: 1234567890123456789, unset: null, `+
+		`nodeGroups: {md0: {storageClass: local}}}, valuesFrom: [{kind: Secret, name: cozystack-values}]`)
+	s.app("sources", `valuesFrom: [{kind: Secret, name: hand-made}, `+
+		`{kind: ConfigMap, name: json, valuesKey: a.json}, {kind: ConfigMap, name: json, valuesKey: b.yaml}, `+
+		`{kind: Secret, name: single, valuesKey: class, targetPath: storageClass}, `+
+		`{kind: Secret, name: single, valuesKey: class, targetPath: storageClassName}, `+
 		`{kind: Secret, name: absent, optional: true}, {kind: Secret, name: odd}]`)
 	s.app("second-reader", `valuesFrom: [{kind: Secret, name: hand-made}]`)
 	platform.Release(t, s.Cluster, "Postgres", ns, "db", `values: {storageClass: local}`)
-	const before, after = "# mine\r\npassword:   hunter2\r\n\r\n", "note: >\r\n  folded\r\n  text\r\nbase: &b {id: 1234567890123456789}\r\nmd0:\r\n    <<: *b\r\n"
+	const before = "# mine\r\npassword:   hunter2\r\n\r\n"
+	const after = "note: >\r\n  folded\r\n  text\r\nbase: &b {id: 1234567890123456789}\r\nmd0:\r\n    <<: *b\r\n"
 	s.secret("hand-made", "values.yaml", before+"storageClass: fast # old\r\n"+after)
 	s.secret("cozystack-values", "values.yaml", "storageClass: shared\n")
 	s.secret("single", "class", "local")
@@ -105,7 +111,8 @@ func TestTheKeyGoesFromEveryPlaceThatFluxReads(t *testing.T) {
 	s.Apply(t, `
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: json, namespace: tenant, labels: {kustomize.toolkit.fluxcd.io/name: apps, kustomize.toolkit.fluxcd.io/namespace: flux-system}}
+metadata: {name: json, namespace: tenant,
+  labels: {kustomize.toolkit.fluxcd.io/name: apps, kustomize.toolkit.fluxcd.io/namespace: flux-system}}
 data: {a.json: '{"a": 1,  "storageClass": "nvme"}', b.yaml: "storageClass: hdd\nb: 2\n", unread: "storageClass: x"}`)
 
 	plan := s.run("plan")
@@ -116,11 +123,14 @@ data: {a.json: '{"a": 1,  "storageClass": "nvme"}', b.yaml: "storageClass: hdd\n
 	assert.Equal(t, binary.Counts{Done: 5, Skipped: 1}, s.run("up").Counts)
 	s.expectSpec("inline", "values", `{id: 1234567890123456789, unset: null, nodeGroups: {md0: {storageClass: local}}}`)
 	s.expectSpec("db", "values", `{storageClass: local}`)
-	s.expectSpec("sources", "valuesFrom", `[{kind: Secret, name: hand-made}, {kind: ConfigMap, name: json, valuesKey: a.json}, {kind: ConfigMap, name: json, valuesKey: b.yaml},
-  {kind: Secret, name: single, valuesKey: class, targetPath: storageClassName}, {kind: Secret, name: absent, optional: true}, {kind: Secret, name: odd}]`)
+	s.expectSpec("sources", "valuesFrom", `[{kind: Secret, name: hand-made},
+  {kind: ConfigMap, name: json, valuesKey: a.json}, {kind: ConfigMap, name: json, valuesKey: b.yaml},
+  {kind: Secret, name: single, valuesKey: class, targetPath: storageClassName},
+  {kind: Secret, name: absent, optional: true}, {kind: Secret, name: odd}]`)
 	assert.Equal(t, before+after, s.document("hand-made", "values.yaml"))
 	assert.Equal(t, "storageClass: shared\n", s.document("cozystack-values", "values.yaml"))
-	assert.Equal(t, map[string]any{"a.json": `{"a": 1}`, "b.yaml": "b: 2\n", "unread": "storageClass: x"}, s.Get(t, "v1", "ConfigMap", ns+"/json").Object["data"])
+	assert.Equal(t, map[string]any{"a.json": `{"a": 1}`, "b.yaml": "b: 2\n", "unread": "storageClass: x"},
+		s.Get(t, "v1", "ConfigMap", ns+"/json").Object["data"])
 
 	history := binary.OK(t, s.Kubeconfig, "history").Stdout
 	for _, kept := range []string{`"replicated"`, `"fast"`, `"nvme"`, `"hdd"`, "Secret/single key class", "from Git"} {
@@ -146,7 +156,8 @@ func TestWhatCannotBeEditedIsPendingAndTheOthersGoOn(t *testing.T) {
 	s.Patch(t, "v1", "Secret", ns+"/immutable", `{"immutable":true}`)
 	platform.Release(t, s.Cluster, "Postgres", ns, "db", `valuesFrom: [{kind: Secret, name: shared}]`)
 	s.Deny(t, ns, "secrets", "UPDATE", "request.name != 'denied'", func() error {
-		_, err := s.Client.CoreV1().Secrets(ns).Patch(t.Context(), "denied", types.MergePatchType, []byte("{}"), metav1.PatchOptions{DryRun: []string{"All"}})
+		_, err := s.Client.CoreV1().Secrets(ns).Patch(t.Context(), "denied", types.MergePatchType, []byte("{}"),
+			metav1.PatchOptions{DryRun: []string{"All"}})
 		return err
 	})
 
@@ -178,7 +189,8 @@ func TestAKeyThatTheDeployedChartDeclaresStays(t *testing.T) {
 	record("old", 1, release.StatusDeployed, old)
 	record("old", 2, release.StatusFailed, chart.Chart{})
 	s.app("schema", `releaseName: renamed, values: {storageClass: x}`)
-	record("renamed", 1, release.StatusDeployed, chart.Chart{Schema: []byte(`{"properties":{"storageClass":{"type":"string"}}}`)})
+	record("renamed", 1, release.StatusDeployed,
+		chart.Chart{Schema: []byte(`{"properties":{"storageClass":{"type":"string"}}}`)})
 	s.app("upgraded", `values: {storageClass: x}`)
 	record("upgraded", 1, release.StatusSuperseded, old)
 	record("upgraded", 2, release.StatusDeployed, chart.Chart{})
@@ -222,7 +234,8 @@ func TestAKeyThatIsPutBackEachTimeIsPending(t *testing.T) {
 
 func TestAKeyThatASourcePutsBackLaterIsPendingAndNotRemovedAgain(t *testing.T) {
 	s := newSite(t)
-	const fromGit = `{"metadata":{"labels":{"kustomize.toolkit.fluxcd.io/name":"apps"}},"spec":{"values":{"storageClass":"x"}}}`
+	const fromGit = `{"metadata":{"labels":{"kustomize.toolkit.fluxcd.io/name":"apps"}},` +
+		`"spec":{"values":{"storageClass":"x"}}}`
 	s.app("app", `values: {a: 1}`)
 	s.Patch(t, platform.FluxAPI, "HelmRelease", ns+"/app", fromGit)
 	assert.Equal(t, binary.Counts{Done: 1}, s.run("up").Counts)
@@ -272,7 +285,8 @@ func TestAKeyThatBlocksTheUpgradeIsNotWaitedFor(t *testing.T) {
 		s.app(name, `values: {storageClass: x}`)
 		s.record(name, 1, release.StatusDeployed, chart.Chart{Values: map[string]any{"storageClass": ""}}, nil)
 		s.Patch(t, platform.FluxAPI, "HelmRelease", ns+"/"+name, fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready",
-"status":"False","reason":"UpgradeFailed","lastTransitionTime":"2026-01-01T00:00:00Z","message":%q}]}}`, message), "status")
+"status":"False","reason":"UpgradeFailed","lastTransitionTime":"2026-01-01T00:00:00Z","message":%q}]}}`,
+			message), "status")
 	}
 	result := s.run("up")
 	assert.Equal(t, binary.Counts{Done: 2, Pending: 1}, result.Counts)

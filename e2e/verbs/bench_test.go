@@ -95,7 +95,9 @@ func createSecret(b *testing.B, c *testbed.Cluster, name, key string, data []byt
 
 func createApp(b *testing.B, c *testbed.Cluster, name string, spec map[string]any) {
 	spec["interval"], spec["chartRef"] = "5m", map[string]any{"kind": "OCIRepository", "name": "app"}
-	app := &unstructured.Unstructured{Object: map[string]any{"apiVersion": platform.FluxAPI, "kind": "HelmRelease", "spec": spec}}
+	app := &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": platform.FluxAPI, "kind": "HelmRelease", "spec": spec,
+	}}
 	app.SetName(name)
 	app.SetLabels(map[string]string{"apps.cozystack.io/application.kind": "Kubernetes"})
 	releases := schema.GroupVersionResource{Group: "helm.toolkit.fluxcd.io", Version: "v2", Resource: "helmreleases"}

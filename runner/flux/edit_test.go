@@ -29,7 +29,8 @@ func release(name, spec string) string {
 }
 
 func configMap(name, data string) string {
-	return "\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + ", namespace: default}, data: {" + data + "}}"
+	return "\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + ", namespace: default}, " +
+		"data: {" + data + "}}"
 }
 
 func TestEditValues(t *testing.T) {
@@ -39,7 +40,8 @@ func TestEditValues(t *testing.T) {
 		release("a", `values: {size: small, id: 1234567890123456789}, valuesFrom: [{kind: ConfigMap, name: own},
   {kind: ConfigMap, name: single, valuesKey: old, targetPath: legacy.old}]`) +
 		release("b", `values: {size: small}, valuesFrom: [{kind: ConfigMap, name: shared}]`) +
-		release("c", `values: {size: small}, valuesFrom: [{kind: ConfigMap, name: single, valuesKey: size, targetPath: size}]`) +
+		release("c",
+			`values: {size: small}, valuesFrom: [{kind: ConfigMap, name: single, valuesKey: size, targetPath: size}]`) +
 		release("unselected", `valuesFrom: [{kind: ConfigMap, name: shared}]`))
 	small, err := runner.Compile(`.spec.values.size == "small"`)
 	require.NoError(t, err)
@@ -56,7 +58,8 @@ func TestEditValues(t *testing.T) {
 	assert.Equal(t, planned, result)
 	assert.Equal(t, map[string]any{"size": "medium", "id": int64(1234567890123456789)}, spec("a")["values"])
 	assert.Len(t, spec("a")["valuesFrom"], 1)
-	assert.Equal(t, map[string]any{"values.yaml": "# mine\nsize: \"medium\"\n"}, c.Get("v1", "ConfigMap", "default/own").Object["data"])
+	assert.Equal(t, map[string]any{"values.yaml": "# mine\nsize: \"medium\"\n"},
+		c.Get("v1", "ConfigMap", "default/own").Object["data"])
 
 	require.Len(t, result.Pending, 2)
 	assert.Contains(t, result.Pending[0], "set through targetPath")

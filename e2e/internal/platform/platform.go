@@ -46,7 +46,8 @@ func Version(t testbed.T, c *testbed.Cluster, namespace string) string {
 	return version
 }
 
-// Release creates a Cozystack app of some kind. spec holds further entries of a YAML flow mapping, such as `values: {a: 1}`.
+// Release creates a Cozystack app of some kind. spec holds further entries of a YAML flow mapping,
+// such as `values: {a: 1}`.
 func Release(t testbed.T, c *testbed.Cluster, kind, namespace, name, spec string) {
 	t.Helper()
 	c.Namespace(t, namespace)
@@ -65,5 +66,6 @@ func Tenant(t testbed.T, c *testbed.Cluster, namespace, name, spec string, kubec
 apiVersion: v1
 kind: Secret
 metadata: {name: %s-admin-kubeconfig, namespace: %s}
-data: {super-admin.svc: %[3]q, super-admin.conf: %[3]q}`, name, namespace, base64.StdEncoding.EncodeToString(kubeconfig))
+data: {super-admin.svc: %[3]q, super-admin.conf: %[3]q}`,
+		name, namespace, base64.StdEncoding.EncodeToString(kubeconfig))
 }

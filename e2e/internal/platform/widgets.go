@@ -65,7 +65,8 @@ func (w Widgets) Define(t testbed.T, versions ...string) {
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: %s}
-spec: {group: %s, scope: Namespaced, names: {plural: widgets, kind: Widget}, versions: [%s]}`, w.Name(), w.Group, strings.Join(entries, ", "))
+spec: {group: %s, scope: Namespaced, names: {plural: widgets, kind: Widget}, versions: [%s]}`,
+		w.Name(), w.Group, strings.Join(entries, ", "))
 	for _, v := range versions {
 		if name, served := strings.CutSuffix(strings.Split(v, ", storage")[0], ", served: true"); served {
 			w.Cluster.Get(t, w.Group+"/"+name, "Widget", "default/wait-until-served")

@@ -27,12 +27,20 @@ var exactCases = []struct{ name, in, want string }{
 	{"absent", "a:   1\nnodeGroups: {md0: {storageClass: x}}\n", "a:   1\nnodeGroups: {md0: {storageClass: x}}\n"},
 	{"empty", "", ""},
 	{"only entry", "storageClass: x\n", ""},
-	{"comments and blank lines", "# top\n\na:    1 # one\n\n# class\nstorageClass: x # own\n\n# next\nb: >\n  folded\n\n  text\n", "# top\n\na:    1 # one\n\n# class\n\n# next\nb: >\n  folded\n\n  text\n"},
-	{"nested key stays", "nodeGroups:\n    md0:\n        storageClass: y\nstorageClass: x\n", "nodeGroups:\n    md0:\n        storageClass: y\n"},
+	{"comments and blank lines",
+		"# top\n\na:    1 # one\n\n# class\nstorageClass: x # own\n\n# next\nb: >\n  folded\n\n  text\n",
+		"# top\n\na:    1 # one\n\n# class\n\n# next\nb: >\n  folded\n\n  text\n"},
+	{"nested key stays",
+		"nodeGroups:\n    md0:\n        storageClass: y\nstorageClass: x\n",
+		"nodeGroups:\n    md0:\n        storageClass: y\n"},
 	{"key in a block scalar", "a: |\n  storageClass: y\nstorageClass: x\n", "a: |\n  storageClass: y\n"},
-	{"long integers and YAML 1.1", "id: 1234567890123456789\nstorageClass: x\non: yes\nmode: 0755\n", "id: 1234567890123456789\non: yes\nmode: 0755\n"},
+	{"long integers and YAML 1.1",
+		"id: 1234567890123456789\nstorageClass: x\non: yes\nmode: 0755\n",
+		"id: 1234567890123456789\non: yes\nmode: 0755\n"},
 	{"anchors elsewhere", "base: &b {cpu: 1}\nstorageClass: x\nmd0:\n  <<: *b\n", "base: &b {cpu: 1}\nmd0:\n  <<: *b\n"},
-	{"anchored value", "storageClass: &sc fast\n\nmd0:\n    storageClass: *sc  # same\n", "\nmd0:\n    storageClass: fast  # same\n"},
+	{"anchored value",
+		"storageClass: &sc fast\n\nmd0:\n    storageClass: *sc  # same\n",
+		"\nmd0:\n    storageClass: fast  # same\n"},
 	{"aliased value", "a: &sc fast\nstorageClass: *sc\n", "a: &sc fast\n"},
 	{"mapping value", "storageClass:\n  # inner\n  name: x\n# outer\nb: 1\n", "# outer\nb: 1\n"},
 	{"list value", "storageClass:\n- x\n- y\nb: 1\n", "b: 1\n"},
@@ -130,8 +138,9 @@ func TestRemoveOnRandomDocuments(t *testing.T) {
 	random := rand.New(rand.NewPCG(36, 37))
 	pick := func(options ...string) string { return options[random.IntN(len(options))] }
 	value := func() string {
-		return pick(" x", " 1234567890123456789", " yes # why", " 'a: b'", " \"multi\n  line\"", "", " ~", " [1,\n  2]", " {storageClass: y}",
-			" |\n  text\n  # more", " >-\n  folded\n\n  text", "\n  storageClass: y", "\n- 1\n- 2", "\n  <<: *base", " *base", " 日本語")
+		return pick(" x", " 1234567890123456789", " yes # why", " 'a: b'", " \"multi\n  line\"", "", " ~",
+			" [1,\n  2]", " {storageClass: y}", " |\n  text\n  # more", " >-\n  folded\n\n  text",
+			"\n  storageClass: y", "\n- 1\n- 2", "\n  <<: *base", " *base", " 日本語")
 	}
 	for range 2000 {
 		before, after := pick("", "---\n", "# head\n")+"base: &base {a: 1}\n", pick("", "\n", "# note\n")

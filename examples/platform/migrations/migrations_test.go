@@ -11,7 +11,11 @@ import (
 
 func TestRenameSizeKey(t *testing.T) {
 	c := runnertest.Start(t, runnertest.Options{Flux: true})
-	for name, values := range map[string]string{"old": "values: {size: 1Gi, replicas: 2}", "both": "values: {size: 1Gi, storageSize: 2Gi}", "none": ""} {
+	for name, values := range map[string]string{
+		"old":  "values: {size: 1Gi, replicas: 2}",
+		"both": "values: {size: 1Gi, storageSize: 2Gi}",
+		"none": "",
+	} {
 		c.Apply(fmt.Sprintf(`
 apiVersion: helm.toolkit.fluxcd.io/v2
 kind: HelmRelease
@@ -21,9 +25,11 @@ spec: {interval: 5m, chartRef: {kind: OCIRepository, name: redis}, %s}`, name, v
 
 	result := c.Sweep(renameSizeKey())
 
-	assert.Equal(t, []string{"HelmRelease/default/old: remove .spec.values.size, set .spec.values.storageSize"}, result.Changes)
+	assert.Equal(t, []string{"HelmRelease/default/old: remove .spec.values.size, set .spec.values.storageSize"},
+		result.Changes)
 	assert.Equal(t, []string{"HelmRelease/default/both: it sets both size and storageSize; remove one"}, result.Pending)
-	assert.Contains(t, fmt.Sprint(c.Get("helm.toolkit.fluxcd.io/v2", "HelmRelease", "default/old")), "values:map[replicas:2 storageSize:1Gi]")
+	assert.Contains(t, fmt.Sprint(c.Get("helm.toolkit.fluxcd.io/v2", "HelmRelease", "default/old")),
+		"values:map[replicas:2 storageSize:1Gi]")
 }
 
 func TestMoveCRDs(t *testing.T) {
@@ -63,7 +69,8 @@ spec:
   template: {metadata: {labels: {app: dashboard}}, spec: {containers: [{name: app, image: app}]}}`
 
 	c.Apply(fmt.Sprintf(dashboard, "{apiVersion: example.com/v1, kind: Portal, name: main, uid: some}"))
-	assert.Contains(t, c.Run(deleteOldDashboard()).Pending, "Deployment/cozy-system/dashboard: it has an owner; delete it through its owner")
+	assert.Contains(t, c.Run(deleteOldDashboard()).Pending,
+		"Deployment/cozy-system/dashboard: it has an owner; delete it through its owner")
 
 	c.Apply(fmt.Sprintf(dashboard, ""))
 	assert.Empty(t, c.Sweep(deleteOldDashboard()).Pending)

@@ -65,9 +65,12 @@ func blocked(name string, code runner.Code) runner.Change {
 
 func (w *world) job(plan func() changes) apply.Job {
 	return apply.Job{
-		Migration: runner.Migration{Name: "test", Deferrable: true, Plan: func(context.Context, *runner.Env) (changes, error) {
-			return plan(), nil
-		}},
+		Migration: runner.Migration{
+			Name: "test", Deferrable: true,
+			Plan: func(context.Context, *runner.Env) (changes, error) {
+				return plan(), nil
+			},
+		},
 		Env: &runner.Env{Concurrency: 4, Log: slog.New(slog.DiscardHandler)}, Store: &w.store,
 	}
 }
