@@ -43,6 +43,9 @@ linters:
               desc: the runner knows no particular migration
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - linters: [lll]
+        source: "^// \\+kubebuilder:" # A marker cannot be broken.
 formatters:
   enable: [gofmt, goimports]
   settings:
