@@ -53,7 +53,7 @@ type Change struct {
 	// Steps make the change a list of changes that are known already. Sequence and Parallel set them.
 	Steps []Change
 	// Stream makes the change a list of independent changes that are made a batch at a time, when its turn comes.
-	// Env.ForEach sets it.
+	// Each batch is made while the one before is being applied. Env.ForEach sets it.
 	Stream func(context.Context) iter.Seq2[Change, error]
 	// Width, if set, lowers how many of the changes inside this one are applied at once.
 	Width int

@@ -73,7 +73,8 @@ func (e *Env) Each(
 }
 
 // ForEach returns the change that lists objects when its turn comes, and applies what change makes of each, side by
-// side. Only a batch of them is in memory at once, however many there are.
+// side. Only two batches of them are in memory at once, however many there are. change is called for one object at a
+// time, but while earlier changes are being applied, so it must share nothing with those that is not safe to share.
 func (e *Env) ForEach(
 	resource schema.GroupVersionResource, namespace, selector string, change func(context.Context, *Object) Change,
 ) Change {

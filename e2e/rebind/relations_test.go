@@ -98,6 +98,19 @@ func TestWhatAnObjectOwnedBelongsToItsSuccessor(t *testing.T) {
 	s.expectOwner("PersistentVolumeClaim", "data-db-1", s.set("db").UID)
 }
 
+func TestASetKeepsItsDependentsWhenItsRollIsPlannedAgain(t *testing.T) {
+	s := newSite(t)
+	claims := s.plainSet("db", 2)
+	s.dependent("of-set", s.Reference("apps/v1", "StatefulSet", "db", true))
+	// By then the set has been made anew once, and the edit makes the rest of the plan void.
+	s.Intercept(testbed.Before(http.MethodPost, "/db-0/eviction", func() {
+		s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/db", `{"spec":{"revisionHistoryLimit":3}}`)
+	}))
+	assert.Zero(t, s.rebind(restart).Counts.Pending)
+	s.expectMoved(claims...)
+	s.expectOwner("ConfigMap", "of-set", s.set("db").UID)
+}
+
 func TestADependentThatComesAfterThePlanSurvives(t *testing.T) {
 	s := newSite(t)
 	s.Claims("data")

@@ -55,6 +55,12 @@ func IsUnserved(err error) bool {
 	return apierrors.IsUnexpectedServerError(err) || details == nil || details.Name == ""
 }
 
+// IsGone tells a 404 that is about the named object. A write can also get one that is about its namespace.
+func IsGone(err error, name string) bool {
+	answer, answered := errors.AsType[*apierrors.StatusError](err)
+	return answered && apierrors.IsNotFound(err) && !IsUnserved(err) && answer.ErrStatus.Details.Name == name
+}
+
 // Await polls until done, quickly at first and then once a second. It returns ErrTimeout after timeout.
 func Await(ctx context.Context, timeout time.Duration, done func() (bool, error)) error {
 	start := time.Now()

@@ -68,8 +68,9 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 work is pending under --strict or
 	flags.DurationVar(&a.timeout, "timeout", 0, "stop at a safe point after this long (default: no limit)")
 	flags.IntVar(&a.concurrency, "concurrency", 32, "most tenants, objects or writers at work at once")
 	flags.Float32Var(&a.qps, "qps", 0, "most requests a second to each cluster (default: no limit)")
-	choice(root, flags, &a.output, "output", "o", "format of results", "text", "json", "yaml")
-	choice(root, flags, &a.logFormat, "log-format", "", "format of logs", "text", "json")
+	choice{name: "output", short: "o", usage: "format of results", words: []string{"text", "json", "yaml"}}.
+		addTo(root, flags, &a.output)
+	choice{name: "log-format", usage: "format of logs", words: []string{"text", "json"}}.addTo(root, flags, &a.logFormat)
 	a.globalFlags = flags
 
 	root.AddCommand(

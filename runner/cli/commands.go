@@ -18,8 +18,10 @@ func (a *app) upCommand() *cobra.Command {
 		RunE: a.action(func(ctx context.Context, e *engine.Engine, _ []string) error { return a.report(e.Up(ctx)) }),
 	}
 	var check string
-	choice(cmd, cmd.Flags(), &check, storageVersions, "",
-		"also migrate storage versions, even with the counter at its target", "off", "needed", "all")
+	choice{
+		name: storageVersions, usage: "also migrate storage versions, even with the counter at its target",
+		words: []string{"off", "needed", "all"},
+	}.addTo(cmd, cmd.Flags(), &check)
 	declared := a.migrationFlags(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if a.storage.All = check == "all"; a.storage.All && a.storage.ExternalMigrator {

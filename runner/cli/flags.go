@@ -82,12 +82,17 @@ func (v sharedValue) Set(value string) error {
 	return v.alsoSet(value)
 }
 
-// choice adds a flag that takes one of some words, by default the first.
-func choice(cmd *cobra.Command, flags *pflag.FlagSet, target *string, name, short, usage string, words ...string) {
-	*target = words[0]
-	flags.VarP(oneOf{target, words}, name, short, usage)
+// choice is a flag that takes one of some words, by default the first.
+type choice struct {
+	name, short, usage string
+	words              []string
+}
+
+func (c choice) addTo(cmd *cobra.Command, flags *pflag.FlagSet, target *string) {
+	*target = c.words[0]
+	flags.VarP(oneOf{target, c.words}, c.name, c.short, c.usage)
 	// This fails only for an unknown flag.
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc(c.name, cobra.FixedCompletions(c.words, cobra.ShellCompDirectiveNoFileComp))
 }
 
 type oneOf struct {

@@ -27,9 +27,10 @@ func (a *app) catalogFlags(cmd *cobra.Command) {
 	for _, set := range a.Sets {
 		sets = append(sets, set.Name)
 	}
-	choice(cmd, flags, &o.builtin, builtinFlag, "",
-		"built-in migrations to run (default: those that the cluster last ran, else the first)",
-		append(sets, engine.NoSet)...)
+	choice{
+		name: builtinFlag, usage: "built-in migrations to run (default: those that the cluster last ran, else the first)",
+		words: append(sets, engine.NoSet),
+	}.addTo(cmd, flags, &o.builtin)
 	o.builtin, flags.Lookup(builtinFlag).DefValue = "", ""
 	flags.BoolVar(&o.noBuiltin, "no-builtin", false, "the same as --builtin=none")
 	flags.StringVar(&o.folder, "migrations", "", "folder of migrations: N-name.yaml, or a script named N")
@@ -44,8 +45,10 @@ func (a *app) sequenceFlags(cmd *cobra.Command) {
 		"version to reach (env TARGET_VERSION; default: the last migration plus one)")
 	flags.BoolVar(&o.scriptsStamp, "scripts-stamp", false,
 		"the scripts stamp the counter themselves, so one that exits 0 without stamping is pending")
-	choice(cmd, flags, &o.missingCounter, "missing-counter", "",
-		"with neither counter nor history, stamp the target or migrate from the first migration", "stamp", "migrate")
+	choice{
+		name: "missing-counter", words: []string{"stamp", "migrate"},
+		usage: "with neither counter nor history, stamp the target or migrate from the first migration",
+	}.addTo(cmd, flags, &o.missingCounter)
 	flags.BoolVar(&o.protectCounter, "protect-counter", true, "give a new counter Cozystack's no-delete label")
 }
 

@@ -9,8 +9,9 @@ const inTenants = "tenants"
 
 // inFlags lets a command run in every tenant. Call it once the command has its RunE.
 func (a *app) inFlags(cmd *cobra.Command) {
-	choice(cmd, cmd.Flags(), &a.in, "in", "", "work in this cluster, or in each of its tenant clusters",
-		"cluster", inTenants)
+	choice{
+		name: "in", usage: "work in this cluster, or in each of its tenant clusters", words: []string{"cluster", inTenants},
+	}.addTo(cmd, cmd.Flags(), &a.in)
 	forTenants := pflag.NewFlagSet(inTenants, pflag.ContinueOnError)
 	a.tenants.Flags(forTenants)
 	cmd.Flags().AddFlagSet(forTenants)

@@ -141,7 +141,7 @@ func plan(ctx context.Context, env *runner.Env, resource schema.GroupVersionReso
 	if err := p.findFormer(ctx, all); err != nil {
 		return runner.Block(whole, err)
 	}
-	if err := p.survey(ctx, all); err != nil {
+	if err := p.locate(ctx, all); err != nil {
 		return runner.Block(whole, err)
 	}
 
@@ -180,8 +180,8 @@ func (p *planner) withUnfinished(ctx context.Context, departures []*departure) (
 	return departures, nil
 }
 
-// survey finds out which records name the objects, and which HelmReleases they go to.
-func (p *planner) survey(ctx context.Context, departures []*departure) (err error) {
+// locate finds out which records name the objects, and which HelmReleases they go to.
+func (p *planner) locate(ctx context.Context, departures []*departure) (err error) {
 	for _, d := range departures {
 		if d.err != nil {
 			continue

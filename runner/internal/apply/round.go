@@ -123,7 +123,9 @@ func (r *round) handleStream(ctx context.Context, c runner.Change, at place) ([]
 		}
 		return flush()
 	})
-	err = cmp.Or(applying.Wait(), err)
+	if failure := applying.Wait(); failure != nil {
+		err = failure
+	}
 	if err != nil && r.unlessUnforeseen(err) == nil {
 		r.opaque.Store(true)
 		return all, nil

@@ -115,6 +115,7 @@ func (s *session) updateRecord(step step, result apply.Result) {
 	}
 	record.Checksum = step.Checksum
 	s.history.Tracked(step.id())
+	s.history.Tidied(step.id())
 	// What a script left unfinished is now its port's, or the other way round.
 	for _, id := range s.names(step) {
 		if other := s.history.Lookup(id); id != step.id() && other.Unfinished() {

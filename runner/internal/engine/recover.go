@@ -54,11 +54,8 @@ func (s *session) recover(ctx context.Context, step step) (done performed, notew
 
 	record := s.history.Record(step.id())
 	changed := slices.Concat(urgentItems(done.Result), broughtBack(record, done.Result))
-	tidied := done.err == nil && done.Counts.Pending == 0 && !s.DryRun &&
-		!record.Unfinished() && s.history.WasTakenOver(step.id())
-	if tidied {
-		s.history.Tracked(step.id())
-	} else if done.err == nil && len(changed) == 0 && done.Counts.Done+done.Counts.Planned == 0 {
+	noted := done.err == nil && !s.DryRun && s.noteTidying(record, done.Result)
+	if !noted && done.err == nil && len(changed) == 0 && done.Counts.Done+done.Counts.Planned == 0 {
 		return done, false
 	}
 	if s.DryRun {
@@ -77,6 +74,20 @@ func (s *session) recover(ctx context.Context, step step) (done performed, notew
 	}
 	s.announceRecovery(ctx, done.Result)
 	return done, true
+}
+
+// noteTidying narrows the next recovery of a migration that the first release finished: to the tenants that this one
+// could not reach, or to nothing. It tells whether the history has changed.
+func (s *session) noteTidying(record *history.Record, result apply.Result) bool {
+	if record.Unfinished() || !s.history.WasTakenOver(record.ID) {
+		return false
+	}
+	wasUntracked, complete := s.history.IsUntracked(record.ID), result.Counts.Pending == 0
+	s.history.Tracked(record.ID)
+	if complete {
+		s.history.Tidied(record.ID)
+	}
+	return wasUntracked || complete
 }
 
 func urgentItems(result apply.Result) []apply.Item {

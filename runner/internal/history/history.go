@@ -143,7 +143,7 @@ func (h *History) complete(r *Record) error {
 const (
 	pendingKey   = "history/pending"
 	untrackedKey = "history/untracked"
-	takenOverKey = untrackedKey + "/taken-over"
+	takenOverKey = "history/taken-over"
 )
 
 type pending struct {
@@ -170,8 +170,11 @@ func (h *History) carryPending(r *Record) error {
 // What the Store says is done cannot be trusted then.
 func (h *History) IsUntracked(id ID) bool { return len(h.keys(id, untrackedKey)) > 0 }
 
-// WasTakenOver tells that a migration is untracked, and that a later release had been at it before the first one.
+// WasTakenOver tells that the first release has run a migration after a later one, whose traces it may not know.
 func (h *History) WasTakenOver(id ID) bool { return len(h.keys(id, takenOverKey)) > 0 }
+
+// Tidied says that nothing is left of a migration that was taken over. It is stored with the next write.
+func (h *History) Tidied(id ID) { h.Forget(id, takenOverKey) }
 
 // Tracked says that a migration's Store is complete again. It is stored with the next write.
 func (h *History) Tracked(id ID) { h.Forget(id, untrackedKey) }

@@ -161,7 +161,10 @@ func (f *finishing) undo(ctx context.Context) error {
 	if err != nil {
 		return f.notClosed(err)
 	}
-	return firstError(f.close(ctx), errUndone)
+	if err := f.close(ctx); err != nil {
+		return err
+	}
+	return errUndone
 }
 
 // createSuccessor creates the claim with its new class, or failing that with its old one.
@@ -231,7 +234,7 @@ func (f *finishing) create(ctx context.Context, class string, owners []metav1.Ow
 		var reply *corev1.PersistentVolumeClaim
 		if reply, refusal = claims.Create(ctx, successor, metav1.CreateOptions{}); refusal == nil {
 			if !succeeds(reply, f.j.Claim) { // It would get an empty volume.
-				return true, firstError(ignoreGone(claims.Delete(ctx, reply.Name, onlyThis(reply))), errClaimRewritten)
+				return true, f.withdraw(ctx, reply, errClaimRewritten)
 			}
 			f.claim = reply
 			return true, nil
@@ -245,6 +248,15 @@ func (f *finishing) create(ctx context.Context, class string, owners []metav1.Ow
 	return firstError(refusal, err)
 }
 
+// withdraw deletes a claim that this move has made, and returns why, unless that fails.
+func (f *finishing) withdraw(ctx context.Context, claim *corev1.PersistentVolumeClaim, why error) error {
+	claims := f.client.CoreV1().PersistentVolumeClaims(claim.Namespace)
+	if err := ignoreGone(claims.Delete(ctx, claim.Name, onlyThis(claim))); err != nil {
+		return err
+	}
+	return why
+}
+
 var errClaimRewritten = errors.New("admission changes its volumeName, or removes the annotation " + markAnnotation)
 
 // reserveVolume gives the volume to the claim, if that is the one which this move created.
@@ -255,8 +267,7 @@ func (f *finishing) reserveVolume(ctx context.Context) error {
 	ours := succeeds(f.claim, f.j.Claim)
 	if err := f.checkNamespace(ctx); err != nil {
 		if codeOf(err) == codeRemoved && ours {
-			claims := f.client.CoreV1().PersistentVolumeClaims(f.claim.Namespace)
-			return firstError(ignoreGone(claims.Delete(ctx, f.claim.Name, onlyThis(f.claim))), err)
+			return f.withdraw(ctx, f.claim, err)
 		}
 		return err
 	}

@@ -101,7 +101,8 @@ func (mv mover) readAgain(
 		return err
 	})
 	claim, err := mv.getClaim(ctx, m.claim.Namespace, m.claim.Name)
-	if err := firstError(err, reading.Wait()); err != nil {
+	volumeErr := reading.Wait()
+	if err := firstError(err, volumeErr); err != nil {
 		return nil, nil, err
 	}
 	if claim == nil || claim.UID != m.claim.UID || OptedOut(claim) ||

@@ -59,7 +59,7 @@ func (p *planner) plan(ctx context.Context) ([]runner.Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	trial := p.trial()
+	trial := p.trialWithin(0) // What an earlier plan moved has new UIDs.
 	trial.tryAll(ctx, all)
 	return s.changes(ctx, trial, all), nil
 }
@@ -197,10 +197,12 @@ type trial struct {
 }
 
 // trial returns one whose answers are recent enough to be believed.
-func (c *cluster) trial() *trial {
+func (c *cluster) trial() *trial { return c.trialWithin(dryRunLife) }
+
+func (c *cluster) trialWithin(age time.Duration) *trial {
 	c.trialMu.Lock()
 	defer c.trialMu.Unlock()
-	if c.latestTrial == nil || time.Since(c.latestTrial.began) > dryRunLife {
+	if c.latestTrial == nil || time.Since(c.latestTrial.began) >= age {
 		c.latestTrial = &trial{cluster: c, began: time.Now()}
 	}
 	return c.latestTrial

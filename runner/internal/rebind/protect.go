@@ -43,6 +43,9 @@ func (f firstIdle) offer(m *candidate) {
 // protectEarly guards that claim while the plan's other dry runs go on, since the API server takes up to a second to
 // enforce a policy. The function that it returns waits until it can write no more.
 func (c *cluster) protectEarly(ctx context.Context) (stop func()) {
+	if c.env.Tenant != nil { // A tenant is not written to before its turn, which comes with its first change.
+		return func() {}
+	}
 	stopped := make(chan struct{})
 	var protecting sync.WaitGroup
 	protecting.Go(func() {

@@ -143,7 +143,8 @@ func (c *cluster) underLease(seen leftovers, next runner.Change) runner.Change {
 				stopProtecting := c.protectEarly(ctx)
 				err := work(ctx)
 				stopProtecting()
-				return firstError(err, c.tidyGuards(ctx))
+				untidy := c.tidyGuards(ctx)
+				return firstError(err, untidy)
 			})
 			return c.explainVisit(err, seen)
 		},

@@ -159,9 +159,3 @@ func statusOf(err error) *metav1.Status {
 	}
 	return nil
 }
-
-// isGone tells that the named object does not exist. A 404 can also be about its namespace or its API version.
-func isGone(err error, name string) bool {
-	status := statusOf(err)
-	return apierrors.IsNotFound(err) && status.Details != nil && status.Details.Name == name
-}

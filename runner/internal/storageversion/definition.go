@@ -150,7 +150,7 @@ func (d *definition) resource() resource {
 // annotate sets one note, or with nil removes it.
 func (d *definition) annotate(ctx context.Context, a api, key string, value *string) error {
 	change := patch[none, none]{Metadata: metadataPatch{Annotations: map[string]*string{key: value}}}
-	if err := change.send(ctx, a, d.path()); err != nil && !isGone(err, d.Metadata.Name) {
+	if err := change.send(ctx, a, d.path()); err != nil && !kube.IsGone(err, d.Metadata.Name) {
 		return writeError("annotating the CRD", err)
 	}
 	return nil

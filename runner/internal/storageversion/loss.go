@@ -92,7 +92,7 @@ func (d *definition) shapes(ctx context.Context, a api) (map[string]*shape, erro
 	}
 	crd, err := get[schemas](ctx, a, d.path())
 	switch {
-	case isGone(err, d.Metadata.Name):
+	case kube.IsGone(err, d.Metadata.Name):
 		return nil, errDeleted
 	case err != nil:
 		return nil, fmt.Errorf("reading the CRD's schemas: %w", err)
@@ -137,7 +137,7 @@ func (g *lossGuard) check(ctx context.Context, key objectKey) error {
 	for _, version := range g.sources {
 		client := g.dynamic.Resource(g.WithVersion(version)).Namespace(key.Namespace)
 		object, err := client.Get(ctx, key.Name, metav1.GetOptions{})
-		if isGone(err, key.Name) {
+		if kube.IsGone(err, key.Name) {
 			return nil
 		}
 		if err != nil {
@@ -170,7 +170,7 @@ func (g *lossGuard) lostInConversion(ctx context.Context, object *unstructured.U
 	unchanged := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q}}`, object.GetResourceVersion())
 	after, err := g.dynamic.Resource(g.WithVersion(version)).Namespace(object.GetNamespace()).
 		Patch(ctx, object.GetName(), types.MergePatchType, unchanged, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
-	if apierrors.IsConflict(err) || isGone(err, object.GetName()) {
+	if apierrors.IsConflict(err) || kube.IsGone(err, object.GetName()) {
 		return nil, nil
 	}
 	if err != nil {

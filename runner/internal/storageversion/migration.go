@@ -167,7 +167,7 @@ func (m *migration) delete(ctx context.Context, a api) error {
 }
 
 func (m *migration) wrap(doing string, err error) error {
-	if err == nil || isGone(err, m.Metadata.Name) {
+	if err == nil || kube.IsGone(err, m.Metadata.Name) {
 		return nil
 	}
 	return fmt.Errorf("%s StorageVersionMigration %s: %w", doing, m.Metadata.Name, err)

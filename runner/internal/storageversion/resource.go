@@ -64,7 +64,7 @@ func (r resource) reread(ctx context.Context, a api) (_ resource, err error) {
 	}
 	crd, err := get[definition](ctx, a, r.crd.path())
 	switch {
-	case isGone(err, r.String()) || err == nil && crd.Metadata.DeletionTimestamp != nil:
+	case kube.IsGone(err, r.String()) || err == nil && crd.Metadata.DeletionTimestamp != nil:
 		return r, errDeleted
 	case err != nil:
 		return r, fmt.Errorf("reading the CRD: %w", err)

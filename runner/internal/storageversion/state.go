@@ -8,6 +8,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/cozystack/cozymigrate/internal/kube"
 )
 
 const (
@@ -68,7 +70,7 @@ func createState(ctx context.Context, a api, r resource) error {
 func updateState(ctx context.Context, a api, name string, status stateStatus) error {
 	status.Heartbeat = metav1.Now()
 	err := patch[none, stateStatus]{Status: &status}.send(ctx, a, statesPath+"/"+name)
-	if err != nil && !isGone(err, name) {
+	if err != nil && !kube.IsGone(err, name) {
 		return fmt.Errorf("updating StorageState %s: %w", name, err)
 	}
 	return nil

@@ -76,7 +76,7 @@ func (w *writer) write(ctx context.Context, o *object) (err error) {
 		if stale {
 			meta, readErr := w.api.metadata(ctx, w.path(o.objectKey))
 			switch {
-			case isGone(readErr, o.Name):
+			case kube.IsGone(readErr, o.Name):
 				return nil
 			case readErr != nil:
 				return readErr
