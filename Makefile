@@ -42,8 +42,10 @@ chaos: control-plane ## Try every fault at every write
 	go test -count 1 -timeout 1h ./migrations/cozystack -sweep-all
 	go -C e2e test -count 1 -timeout 1h ./cozystack -run Killed -faults 0
 
+# Those with the closest bounds go first, so that a miss shows early.
 bench: control-plane ## Measure speed and memory against baselines
-	$(call each,go test -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v ./...)
+	go -C e2e test -vet=off -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v \
+		./rebind ./verbs ./cozystack ./storageversion ./files ./helm ./fleet
 
 lint: ## Run go vet, golangci-lint and actionlint, and check that generated files are current
 	$(call each,go vet ./...)
