@@ -66,6 +66,7 @@ type outlineMetadata struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	Continue  string `json:"continue"`
+	Version   string `json:"resourceVersion"`
 }
 
 // outlineItems tells "items": null, which real servers send for an empty list, from no such field.
@@ -143,7 +144,9 @@ func (q question) checkList(reply outline, kindOf func() (string, error)) error 
 		Kind     string          `json:"kind"`
 		Metadata outlineMetadata `json:"metadata"`
 	}
-	if json.Unmarshal(reply.Items.raw, &items) != nil {
+	// Some empty lists have no items at all, such as the admission policies of Kubernetes 1.30.
+	omitted := reply.Items.raw == nil && reply.Metadata.Version != ""
+	if !omitted && json.Unmarshal(reply.Items.raw, &items) != nil {
 		return errors.New("it has no list of items")
 	}
 	for _, item := range items {
