@@ -65,6 +65,7 @@ func repeated(element string, n int) string {
 var podLists = map[string]struct{ body, err string }{
 	"empty":             {podList(`[]`), ""},
 	"null items":        {podList(`null`), ""},
+	"items left out":    {`{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"7"}}`, ""},
 	"one pod":           {podWith(`{"nodeName":"12e45678"}`), ""},
 	"null":              {`null`, "not a Kubernetes object"},
 	"nothing":           {``, "not a Kubernetes object"},
@@ -224,7 +225,9 @@ func FuzzReplies(f *testing.F) {
 			return // It has a number that is no float64.
 		}
 		require.Equal(t, "PodList", plain["kind"])
-		require.Contains(t, plain, "items")
+		if list.ResourceVersion == "" {
+			require.Contains(t, plain, "items")
+		}
 		items, _ := plain["items"].([]any)
 		require.Len(t, list.Items, len(items))
 	})
