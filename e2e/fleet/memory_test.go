@@ -78,7 +78,9 @@ func TestNoTenantCanExhaustOrFoolTheRunner(t *testing.T) {
 	var report binary.Report
 	run.Wait().Expect(t, 0).Decode(t, &report)
 	t.Logf("peak: %.0f MiB", peak)
-	assert.Less(t, peak, 256.0)
+	if !binary.HasRaceDetector() { // The detector's own memory is several times the program's.
+		assert.Less(t, peak, 256.0)
+	}
 	assert.Equal(t, want, report.Migrations[0].Counts)
 	for _, item := range report.Migrations[0].Changes {
 		if name, _, _ := strings.Cut(strings.TrimPrefix(item.Cluster, "fleet/"), "."); item.Outcome == "pending" {

@@ -104,7 +104,7 @@ func TestASetKeepsItsDependentsWhenItsRollIsPlannedAgain(t *testing.T) {
 	s.dependent("of-set", s.Reference("apps/v1", "StatefulSet", "db", true))
 	// By then the set has been made anew once, and the edit makes the rest of the plan void.
 	s.Intercept(testbed.Before(http.MethodPost, "/db-0/eviction", func() {
-		s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/db", `{"spec":{"revisionHistoryLimit":3}}`)
+		s.Patch(t, "apps/v1", "StatefulSet", s.NS+"/db", `{"spec":{"minReadySeconds":1}}`)
 	}))
 	assert.Zero(t, s.rebind(restart).Counts.Pending)
 	s.expectMoved(claims...)

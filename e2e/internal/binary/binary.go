@@ -39,8 +39,7 @@ var Path = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	race := HasRaceDetector()
 	dir := filepath.Join(root, "bin", fmt.Sprint("race=", race), Package)
 	unlock, err := lockFolder(dir)
 	if err != nil {
@@ -53,6 +52,12 @@ var Path = sync.OnceValues(func() (string, error) {
 	}
 	return path, command(filepath.Join(root, Package), "go", "build", "-o", path)
 })
+
+// HasRaceDetector tells whether the test, and so the program, is built with the race detector.
+func HasRaceDetector() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
 
 // lockFolder makes a folder and keeps other processes out of it, since go test runs packages side by side.
 func lockFolder(dir string) (unlock func(), err error) {

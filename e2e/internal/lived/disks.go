@@ -34,8 +34,13 @@ type history struct {
 	wanted bool // The first claim's volume has data that its owner wants.
 }
 
-func startDisks(t testbed.T, c *testbed.Cluster) *disks {
-	d := &disks{dir: t.TempDir(), claims: map[types.NamespacedName]*history{}, harm: map[string][]string{}}
+func newDisks(t testbed.T) *disks {
+	return &disks{dir: t.TempDir(), claims: map[types.NamespacedName]*history{}, harm: map[string][]string{}}
+}
+
+// provision runs the provisioner until t ends. Its library writes to client-go's global scheme as it starts, so no
+// other client may be at work then.
+func (d *disks) provision(t testbed.T, c *testbed.Cluster) {
 	ctx, cancel := context.WithCancel(klog.NewContext(context.WithoutCancel(t.Context()), klog.Logger{}))
 	provisioner := controller.NewProvisionController(ctx, c.Client, platform.Provisioner, d,
 		controller.LeaderElection(false), controller.VolumeName(d.volumeName))
@@ -45,7 +50,6 @@ func startDisks(t testbed.T, c *testbed.Cluster) *disks {
 		cancel()
 		running.Wait()
 	})
-	return d
 }
 
 func key(namespace, name string) types.NamespacedName {

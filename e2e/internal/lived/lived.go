@@ -31,12 +31,14 @@ type Cluster struct {
 // Start runs a cluster until t ends.
 func Start(t testbed.T, opts testbed.Options) *Cluster {
 	t.Helper()
-	c := &Cluster{Cluster: testbed.Start(t, opts)}
+	c := &Cluster{Cluster: testbed.Start(t, opts), disks: newDisks(t)}
+	if opts.Controllers { // A provisioner has nothing to do without them.
+		c.disks.provision(t, c.Cluster)
+	}
 	node.Pretend(t, c.Cluster)
 	platform.TenantClasses(t, c.Cluster, "kubevirt", "fast")
 	c.Patch(t, "storage.k8s.io/v1", "StorageClass", "kubevirt",
 		`{"metadata":{"annotations":{"storageclass.kubernetes.io/is-default-class":"true"}}}`)
-	c.disks = startDisks(t, c.Cluster)
 	// Otherwise the library under Flux complains that it has no logger.
 	log.SetLogger(klog.New(log.NullLogSink{}))
 	c.fluxClient = sync.OnceValues(func() (client.Client, error) { return client.New(c.Config, client.Options{}) })

@@ -153,7 +153,9 @@ func asHelmReads(manifest string) ([]map[string]any, error) {
 
 func bumped(objects []map[string]any) []map[string]any {
 	for _, object := range objects {
-		if object["apiVersion"] == oldVersion {
+		// A plain List without items is nothing but a wrapper, and has no version to change.
+		named := (&unstructured.Unstructured{Object: object}).GetName() != ""
+		if object["apiVersion"] == oldVersion && (named || object["kind"] != "List") {
 			object["apiVersion"] = newVersion
 		}
 	}
@@ -326,6 +328,7 @@ func FuzzManifest(f *testing.F) {
 	for _, spelling := range spellings {
 		f.Add("---" + spelling.document + "---" + bystander)
 	}
+	f.Add("{apiVersion: example.com/v1alpha1, kind: List}")
 	f.Fuzz(func(t *testing.T, manifest string) {
 		var joined strings.Builder
 		for marker, text := range documents(manifest) {
