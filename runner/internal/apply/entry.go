@@ -15,35 +15,43 @@ type entry struct {
 	nested bool
 	// echo says that the item only repeats what a group came to in an earlier round, to hold back what follows it.
 	echo bool
-	// alike are the items that follow this one, and differ from it only in their object.
+	// alike are the items that follow this one, and differ from some earlier item only in their object.
 	alike []likeness
 }
 
 type likeness struct {
+	model     *Item
 	id, name  string
 	namespace unique.Handle[string]
 }
 
-// fold merges each stretch of entries that made the same change to different objects. A stream has an entry for every
+// maxModels bounds the search for an earlier change that is the same.
+const maxModels = 16
+
+// fold keeps only the object of each entry that made the same change as an earlier one. A stream has an entry for every
 // object, and they would otherwise be most of its memory.
 func fold(entries []*entry) (folded []*entry) {
-	var first *entry
+	var models []*Item
 	for _, e := range entries {
-		if first != nil && first.resembles(e) {
-			first.alike = append(first.alike, likeness{e.ID, e.Name, unique.Make(e.Namespace)})
+		if !e.isPlain() {
+			// What follows must not be folded into it, since it may be dropped.
+			folded, models = append(folded, e), nil
+		} else if i := slices.IndexFunc(models, e.resembles); i >= 0 {
+			last := folded[len(folded)-1]
+			last.alike = append(last.alike, likeness{models[i], e.ID, e.Name, unique.Make(e.Namespace)})
 		} else {
-			first, folded = e, append(folded, e)
+			folded, models = append(folded, e), append(models[max(0, len(models)+1-maxModels):], &e.Item)
 		}
 	}
 	return folded
 }
 
-func (e *entry) resembles(other *entry) bool {
-	plain := func(e *entry) bool {
-		return e.applied && !e.nested && e.Name != "" && (e.Outcome == Done || e.Outcome == Planned)
-	}
-	return plain(e) && plain(other) && other.alike == nil &&
-		e.Outcome == other.Outcome && e.Verb == other.Verb && e.Action == other.Action &&
+func (e *entry) isPlain() bool {
+	return e.applied && !e.nested && e.alike == nil && e.Name != "" && (e.Outcome == Done || e.Outcome == Planned)
+}
+
+func (e *entry) resembles(other *Item) bool {
+	return e.Outcome == other.Outcome && e.Verb == other.Verb && e.Action == other.Action &&
 		e.Cluster == other.Cluster && e.APIVersion == other.APIVersion && e.Kind == other.Kind &&
 		slices.Equal(e.Paths, other.Paths) && slices.Equal(e.Warnings, other.Warnings)
 }
@@ -52,13 +60,14 @@ func (e *entry) resembles(other *entry) bool {
 func unfold(entries []*entry) iter.Seq[Item] {
 	return func(yield func(Item) bool) {
 		for _, e := range entries {
-			item := e.Item
-			item.Warnings = slices.Clip(item.Warnings) // The items share them, and a caller may add to one's.
-			if !yield(item) {
+			if !yield(e.Item) {
 				return
 			}
 			for _, like := range e.alike {
-				if item.ID, item.Name, item.Namespace = like.id, like.name, like.namespace.Value(); !yield(item) {
+				item := *like.model
+				item.ID, item.Name, item.Namespace = like.id, like.name, like.namespace.Value()
+				item.Warnings = slices.Clip(item.Warnings) // The items share them, and a caller may add to one's.
+				if !yield(item) {
 					return
 				}
 			}

@@ -33,3 +33,12 @@ func TestFoldingLosesNothing(t *testing.T) {
 	assert.Equal(t, len(want), countItems(folded))
 	assert.Equal(t, want, slices.Collect(unfold(folded)))
 }
+
+func TestChangesThatAlternateAreFolded(t *testing.T) {
+	var entries []*entry
+	for i := range 100 {
+		item := Item{Subject: runner.Subject{Name: fmt.Sprint(i)}, Action: fmt.Sprint(i % 2), Outcome: Done}
+		entries = append(entries, &entry{Item: item, applied: true})
+	}
+	assert.Len(t, fold(entries), 2)
+}

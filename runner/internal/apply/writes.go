@@ -15,8 +15,8 @@ type writeLog struct {
 	mu     sync.Mutex
 	clock  int32
 	latest map[uint64]*write
-	// paths are those of the latest write. Many in a row have the same, and share them.
-	paths *[]string
+	// shared has the latest few lists of paths, which most writes repeat.
+	shared []*[]string
 }
 
 type write struct {
@@ -65,10 +65,7 @@ func (w *writeLog) add(c runner.Change, made *attempt, since int32) {
 	}
 	key := maphash.Comparable(seed, c.Subject)
 	w.clock++
-	if w.paths == nil || !slices.Equal(*w.paths, c.Paths) {
-		w.paths = new(c.Paths)
-	}
-	this := &write{paths: w.paths, previous: w.latest[key], at: w.clock, nth: 1}
+	this := &write{paths: w.share(c.Paths), previous: w.latest[key], at: w.clock, nth: 1}
 	w.latest[key] = this
 	if this.previous != nil {
 		if this.nth = this.previous.nth; this.previous.at <= since {
@@ -84,6 +81,14 @@ func (w *writeLog) add(c runner.Change, made *attempt, since int32) {
 			earlier.attempt.overwritten.Store(true)
 		}
 	}
+}
+
+func (w *writeLog) share(paths []string) *[]string {
+	if i := slices.IndexFunc(w.shared, func(known *[]string) bool { return slices.Equal(*known, paths) }); i >= 0 {
+		return w.shared[i]
+	}
+	w.shared = append(w.shared[max(0, len(w.shared)+1-maxModels):], &paths)
+	return &paths
 }
 
 // overlap tells whether two lists of paths share a field. An empty list stands for the whole object.
