@@ -142,7 +142,10 @@ func asHelmReads(manifest string) ([]map[string]any, error) {
 		}
 		switch decoded := decoded.(type) {
 		case *unstructured.Unstructured:
-			objects = append(objects, decoded.Object)
+			// A nameless list without items is an empty wrapper, and no object.
+			if decoded.GetName() != "" || !strings.HasSuffix(decoded.GetKind(), "List") {
+				objects = append(objects, decoded.Object)
+			}
 		case *unstructured.UnstructuredList:
 			for _, item := range decoded.Items {
 				objects = append(objects, item.Object)
@@ -153,9 +156,7 @@ func asHelmReads(manifest string) ([]map[string]any, error) {
 
 func bumped(objects []map[string]any) []map[string]any {
 	for _, object := range objects {
-		// A plain List without items is nothing but a wrapper, and has no version to change.
-		named := (&unstructured.Unstructured{Object: object}).GetName() != ""
-		if object["apiVersion"] == oldVersion && (named || object["kind"] != "List") {
+		if object["apiVersion"] == oldVersion {
 			object["apiVersion"] = newVersion
 		}
 	}
@@ -329,6 +330,7 @@ func FuzzManifest(f *testing.F) {
 		f.Add("---" + spelling.document + "---" + bystander)
 	}
 	f.Add("{apiVersion: example.com/v1alpha1, kind: List}")
+	f.Add("{apiVersion: example.com/v1alpha1, kind: WidgetList}")
 	f.Fuzz(func(t *testing.T, manifest string) {
 		var joined strings.Builder
 		for marker, text := range documents(manifest) {
