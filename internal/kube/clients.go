@@ -37,8 +37,8 @@ func (s quickSerializer) DecoderToVersion(decoder runtime.Decoder, to runtime.Gr
 	return quickDecoder{s.NegotiatedSerializer.DecoderToVersion(decoder, to)}
 }
 
-// quickDecoder parses an ordinary reply once. client-go's decoder parses a list five times over, which is half of what
-// an edit of many objects would cost. It still gets every reply that is not ordinary.
+// quickDecoder parses an ordinary reply once. client-go's decoder parses a list several times over, so it gets only
+// the replies that are not ordinary.
 type quickDecoder struct{ runtime.Decoder }
 
 func (d quickDecoder) Decode(
