@@ -13,9 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/cozystack/cozymigrate/e2e/internal/binary"
 	"github.com/cozystack/cozymigrate/e2e/internal/platform"
@@ -151,10 +152,7 @@ func rebindBare(b *testing.B, c *testbed.Cluster, all []*corev1.PersistentVolume
 			}
 			patchVolume(`"persistentVolumeReclaimPolicy":"Retain"`)
 			assert.NoError(b, claims.Delete(ctx, old.Name, metav1.DeleteOptions{}))
-			assert.NoError(b, kube.Await(ctx, time.Minute, func() (bool, error) {
-				_, err := claims.Get(ctx, old.Name, metav1.GetOptions{})
-				return apierrors.IsNotFound(err), nil
-			}))
+			assert.NoError(b, awaitGone(ctx, c, old))
 
 			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: old.Name}, Spec: old.Spec}
 			claim.Spec.StorageClassName = new("fast")
@@ -169,6 +167,23 @@ func rebindBare(b *testing.B, c *testbed.Cluster, all []*corev1.PersistentVolume
 		})
 	}
 	require.NoError(b, workers.Wait())
+}
+
+// awaitGone watches a deleted claim go, as the program does.
+func awaitGone(ctx context.Context, c *testbed.Cluster, old *corev1.PersistentVolumeClaim) error {
+	claims := c.Client.CoreV1().PersistentVolumeClaims(old.Namespace)
+	terminating, err := kube.Get(ctx, claims.Get, old.Name)
+	if terminating == nil {
+		return err
+	}
+	events, err := claims.Watch(ctx, metav1.SingleObject(terminating.ObjectMeta))
+	if err != nil {
+		return err
+	}
+	_, err = watchtools.UntilWithoutRetry(ctx, events, func(event watch.Event) (bool, error) {
+		return event.Type == watch.Deleted, nil
+	})
+	return err
 }
 
 // awaitBound touches a waiting claim when the program does: once when its volume is Bound, and in each wait after

@@ -222,3 +222,41 @@ func TestAPodIsSeenHoweverManyThereAreAndWhateverWatchesSay(t *testing.T) {
 	assert.Equal(t, binary.Counts{Done: claims - 1, Pending: 1}, result.Counts)
 	assert.Contains(t, fmt.Sprint(result.Changes), "Pod/late began to use")
 }
+
+func TestAClaimMovesWhereWatchesAreForbidden(t *testing.T) {
+	s := newSite(t)
+	s.Claims("data")
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.URL.Query().Has("watch") {
+			testbed.Refuse(w, http.StatusForbidden, "no watches")
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	s.rebind()
+	s.expectMoved("data")
+}
+
+func TestAWatchSeesTheOldClaimGoBeforeAPollDoes(t *testing.T) {
+	s := newSite(t)
+	s.Claims("data")
+	// Until the successor is created, every poll finds the old claim terminating.
+	var terminating atomic.Pointer[corev1.PersistentVolumeClaim]
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		switch old := terminating.Load(); {
+		case testbed.Matches(r, http.MethodDelete, claimsPath):
+			claim := s.getClaim("data")
+			claim.APIVersion, claim.Kind, claim.DeletionTimestamp = "v1", "PersistentVolumeClaim", new(metav1.Now())
+			terminating.Store(claim)
+		case testbed.Matches(r, http.MethodPost, claimsPath):
+			terminating.Store(nil)
+		case old != nil && testbed.Matches(r, http.MethodGet, claimsPath+"/data"):
+			w.Header().Set("Content-Type", "application/json")
+			assert.NoError(t, json.NewEncoder(w).Encode(old))
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	s.rebind("--timeout=30s")
+	s.expectMoved("data")
+}

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
 )
@@ -50,6 +51,22 @@ func (c *cluster) getClaim(ctx context.Context, namespace, name string) (*corev1
 
 func (c *cluster) getVolume(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
 	return kube.Get(ctx, c.client.CoreV1().PersistentVolumes().Get, name)
+}
+
+// whenGone calls gone if a watch sees the claim go before ctx ends.
+func (c *cluster) whenGone(ctx context.Context, claim *corev1.PersistentVolumeClaim, gone func()) {
+	claims := c.client.CoreV1().PersistentVolumeClaims(claim.Namespace)
+	events, err := claims.Watch(ctx, metav1.SingleObject(claim.ObjectMeta))
+	if err != nil {
+		return
+	}
+	defer events.Stop()
+	for event := range events.ResultChan() {
+		if event.Type == watch.Deleted {
+			gone()
+			return
+		}
+	}
 }
 
 func (c *cluster) patchClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim, patch metadataPatch) error {

@@ -166,9 +166,9 @@ func (c *cluster) retainVolumeOf(ctx context.Context, claim *corev1.PersistentVo
 }
 
 func checkStaysRetain(volume *corev1.PersistentVolume) error {
-	if policy := volume.Spec.PersistentVolumeReclaimPolicy; policy != retain {
+	if err := checkPolicy(volume); err != nil {
 		return pending(runner.CodeRefused, "exempt it from the webhook that does so, set it to Retain, and run again",
-			"PersistentVolume/%s should stay Retain, but admission sets it to %s", volume.Name, policy)
+			"its volume should stay Retain, but %v", err)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -110,22 +111,33 @@ func (f *finishing) checkNamespace(ctx context.Context) error {
 			"and stays Retain", f.j.volumeName())
 }
 
-// awaitOldGone waits while the old claim is terminating.
+var errSeenGone = errors.New("a watch has seen the claim go")
+
+// awaitOldGone waits while the old claim is terminating. It polls, since a watch can be refused or fall behind, and
+// also watches, since the time until the next poll would add to the outage.
 func (f *finishing) awaitOldGone(ctx context.Context) error {
+	waiting, endWait := context.WithCancelCause(ctx)
+	defer endWait(nil)
+	var watching sync.Once
 	var holders []*corev1.Pod
 	timeToLook := doubling(time.Second)
-	err := kube.Await(ctx, controllerWait, func() (done bool, err error) {
+	err := kube.Await(waiting, controllerWait, func() (done bool, err error) {
 		if f.claim, err = f.getClaim(ctx, f.j.Claim.Namespace, f.j.Claim.Name); err != nil {
 			return false, err
 		}
 		if f.claim == nil || f.claim.UID != f.j.Claim.UID || f.claim.DeletionTimestamp == nil {
 			return true, nil
 		}
+		watching.Do(func() { go f.whenGone(waiting, f.claim, func() { endWait(errSeenGone) }) })
 		if timeToLook() { // A pod may have won the race with the delete.
 			holders, err = f.dislodge(ctx, f.claim)
 		}
 		return false, err
 	})
+	if errors.Is(err, errSeenGone) {
+		f.claim = nil
+		return nil
+	}
 	if !outOfTime(ctx, err) || f.claim == nil {
 		return err
 	}
