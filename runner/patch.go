@@ -95,7 +95,8 @@ func (p part) send(ctx context.Context, h handle, resourceVersion string) (*unst
 	if h.env.DryRun {
 		return h.client().Patch(ctx, h.subject.Name, types.JSONPatchType, body, metav1.PatchOptions{}, subresources...)
 	}
-	options := metav1.PatchOptions{FieldManager: p.loan.Manager}
+	// The reply shows what was pruned, so the server is spared the search for it.
+	options := metav1.PatchOptions{FieldManager: p.loan.Manager, FieldValidation: metav1.FieldValidationIgnore}
 	reply, err := h.client().Patch(ctx, h.subject.Name, types.JSONPatchType, body, options, subresources...)
 	if err != nil {
 		return nil, err

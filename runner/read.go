@@ -54,13 +54,17 @@ func (e *Env) List(
 
 var errStopped = errors.New("the caller has stopped")
 
-// Each is List as a stream, which holds a page at a time. An error is the last thing that it yields.
+// Each is List as a stream, which holds two pages at most. An error is the last thing that it yields.
 func (e *Env) Each(
 	ctx context.Context, resource schema.GroupVersionResource, namespace, selector string,
 ) iter.Seq2[*Object, error] {
 	return func(yield func(*Object, error) bool) {
 		list := e.Dynamic.Resource(resource).Namespace(namespace).List
-		err := kube.Each(ctx, list, metav1.ListOptions{LabelSelector: selector}, func(u *unstructured.Unstructured) error {
+		each := kube.EachAhead[*unstructured.Unstructured, *unstructured.UnstructuredList]
+		if e.Tenant != nil { // Many tenants are read at once already, and they share a budget of memory.
+			each = kube.Each
+		}
+		err := each(ctx, list, metav1.ListOptions{LabelSelector: selector}, func(u *unstructured.Unstructured) error {
 			if !yield(e.newObject(ctx, resource, u), nil) {
 				return errStopped
 			}

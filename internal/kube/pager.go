@@ -76,18 +76,56 @@ func Each[Item runtime.Object, L List](
 	ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), opts metav1.ListOptions,
 	visit func(Item) error,
 ) error {
+	return eachPage(ctx, list, opts, func(page L) error { return eachItem(page, visit) })
+}
+
+// EachAhead is Each, but reads the next page while it visits one, and so holds two.
+func EachAhead[Item runtime.Object, L List](
+	ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), opts metav1.ListOptions,
+	visit func(Item) error,
+) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	pages := make(chan L)
+	var listErr error
+	go func() {
+		defer close(pages)
+		listErr = eachPage(ctx, list, opts, func(page L) error {
+			select {
+			case pages <- page:
+				return nil
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		})
+	}()
+	for page := range pages {
+		if err := eachItem(page, visit); err != nil {
+			return err
+		}
+	}
+	return listErr
+}
+
+func eachPage[L List](
+	ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error), opts metav1.ListOptions,
+	visit func(L) error,
+) error {
 	pager := Pager[L]{List: list, Options: opts}
 	for {
 		page, err := pager.Next(ctx)
 		if err != nil {
 			return err
 		}
-		// With a copy of each item, one that is kept does not pin its page.
-		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error { return visit(item.(Item)) })
-		if err != nil || pager.Options.Continue == "" {
+		if err := visit(page); err != nil || pager.Options.Continue == "" {
 			return err
 		}
 	}
+}
+
+// eachItem visits a copy of each item, so that one that is kept does not pin its page.
+func eachItem[Item runtime.Object](page List, visit func(Item) error) error {
+	return meta.EachListItemWithAlloc(page, func(item runtime.Object) error { return visit(item.(Item)) })
 }
 
 // freshToken returns the continue token that the server offers in place of an expired one.

@@ -2,7 +2,10 @@ package kube
 
 import (
 	"context"
+	"errors"
+	"strconv"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -26,4 +29,49 @@ func TestPagesFollowTheSizeOfTheirObjects(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, metav1.ListOptions{Limit: tc.want, Continue: "next"}, pager.Options, "%+v", tc)
 	}
+}
+
+// numberedPages lists pages of one item each, named by its number, and fails at the page after the last.
+func numberedPages(
+	last int, asked chan<- int, failure error,
+) func(context.Context, metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+	return func(_ context.Context, opts metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+		n := len(opts.Continue)
+		if asked <- n; n > last {
+			return nil, failure
+		}
+		page := &metav1.PartialObjectMetadataList{Items: make([]metav1.PartialObjectMetadata, 1)}
+		if page.Items[0].Name = strconv.Itoa(n); n < last || failure != nil {
+			page.Continue = opts.Continue + "x"
+		}
+		return page, nil
+	}
+}
+
+func TestEachAheadReadsOnePageAheadAndKeepsTheOrder(t *testing.T) {
+	const last = 3
+	for _, failure := range []error{nil, errors.New("the server went away")} {
+		asked := make(chan int, last+2)
+		var names []string
+		err := EachAhead(t.Context(), numberedPages(last, asked, failure), metav1.ListOptions{},
+			func(item *metav1.PartialObjectMetadata) error {
+				if len(names) == 0 {
+					assert.Equal(t, []int{0, 1}, []int{<-asked, <-asked})
+					assert.Empty(t, asked)
+				}
+				names = append(names, item.Name)
+				return nil
+			})
+		assert.Equal(t, failure, err)
+		assert.Equal(t, []string{"0", "1", "2", "3"}, names)
+	}
+}
+
+func TestEachAheadLeavesNothingRunningWhenTheVisitFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // It fails if a goroutine stays blocked.
+		enough := errors.New("enough")
+		err := EachAhead(context.Background(), numberedPages(9, make(chan int, 10), nil), metav1.ListOptions{},
+			func(*metav1.PartialObjectMetadata) error { return enough })
+		assert.Equal(t, enough, err)
+	})
 }
