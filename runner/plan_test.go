@@ -7,17 +7,21 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/internal/testbed"
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/apply"
+	"github.com/cozystack/cozymigrate/runner/internal/preview"
 )
 
 var sequences = flag.Int("sequences", 6, "how many random sequences of migrations to plan and then run")
@@ -113,6 +117,85 @@ func TestAPlanIsSeenThroughTypedClientsAndAcrossPages(t *testing.T) {
 		})}}
 	})
 	assert.Equal(t, []string{"a", "b", "d", "e", "f", "z"}, names)
+}
+
+func TestAListThatIsUnderWayDoesNotMeetItsOwnPlannedChanges(t *testing.T) {
+	s := newSite(t)
+	for _, name := range []string{"a", "b", "it"} {
+		s.Apply(t, manifest(s.ns, name))
+	}
+	env := s.env(s.Config, &preview.Picture{})
+	client := env.Client.CoreV1().ConfigMaps(s.ns)
+	var names []string
+	err := kube.Each(t.Context(), client.List, metav1.ListOptions{Limit: 1}, func(c *corev1.ConfigMap) error {
+		names, c.Labels = append(names, c.Name), map[string]string{"seen": "yes"}
+		_, err := client.Update(preview.Writing(t.Context()), c, metav1.UpdateOptions{})
+		return err
+	})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"a", "b", "it"}, names)
+}
+
+func TestAPlanIsSeenByAListThatOutlivesItsSnapshot(t *testing.T) {
+	s := newSite(t)
+	for _, name := range []string{"a", "b", "it"} {
+		s.Apply(t, manifest(s.ns, name))
+	}
+	var expired atomic.Bool
+	s.proxy.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		token := r.URL.Query().Get("continue")
+		if token == "" || expired.Swap(true) {
+			r.URL.RawQuery = strings.Replace(r.URL.RawQuery, "continue=fresh", "continue=", 1)
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusGone)
+		fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": 410, "reason": "Expired",
+			"metadata": {"continue": %q}}`, "fresh"+token)
+	})
+	var names []string
+	s.plan(func(ctx context.Context, env *runner.Env, it *runner.Object) changes {
+		return changes{env.Create(ctx, configMaps, manifest(s.ns, "aa")), it.Delete()}
+	}, func(ctx context.Context, env *runner.Env, _ *runner.Object) changes {
+		list := env.Client.CoreV1().ConfigMaps(s.ns).List
+		return changes{{Err: kube.Each(ctx, list, metav1.ListOptions{Limit: 2}, func(c *corev1.ConfigMap) error {
+			names = append(names, c.Name)
+			return nil
+		})}}
+	})
+	assert.True(t, expired.Load())
+	assert.Equal(t, []string{"a", "aa", "b"}, names)
+}
+
+func TestAPlanSaysWhichRequestsItCannotForesee(t *testing.T) {
+	s := newSite(t)
+	s.Applyf(t, `{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: it, namespace: %s},
+  spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: it}}}`, s.ns)
+	for gap, request := range map[string]func(context.Context, kubernetes.Interface) error{
+		"the names that the server will generate": func(ctx context.Context, c kubernetes.Interface) error {
+			nameless := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "some-"}}
+			_, err := c.CoreV1().ConfigMaps(s.ns).Create(ctx, nameless, metav1.CreateOptions{})
+			return err
+		},
+		"a write other than": func(ctx context.Context, c kubernetes.Interface) error {
+			return c.CoreV1().ConfigMaps(s.ns).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
+		},
+		"read at version v2": func(ctx context.Context, c kubernetes.Interface) error {
+			_, err := c.AutoscalingV1().HorizontalPodAutoscalers(s.ns).
+				Patch(ctx, "it", types.MergePatchType, []byte(`{"spec":{"maxReplicas":3}}`), metav1.PatchOptions{})
+			require.NoError(t, err)
+			_, err = c.AutoscalingV2().HorizontalPodAutoscalers(s.ns).Get(ctx, "it", metav1.GetOptions{})
+			return err
+		},
+	} {
+		result := s.plan(func(_ context.Context, env *runner.Env, _ *runner.Object) changes {
+			do := func(ctx context.Context) error { return request(ctx, env.Client) }
+			return changes{{Action: "write", Apply: do, Preview: do, Once: true}}
+		})[0]
+		assert.True(t, result.Opaque, gap)
+		assert.Contains(t, strings.Join(result.Unknown, "\n"), gap)
+	}
 }
 
 func TestAPlanShowsASecondPhase(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cozystack/cozymigrate/runner"
 	"github.com/cozystack/cozymigrate/runner/internal/apply"
+	"github.com/cozystack/cozymigrate/runner/internal/script"
 )
 
 // withPending has migrations 1 to 5, of which 1, 2 and 3 were passed with pending work that can now be done.
@@ -272,4 +273,23 @@ func TestAKillAtAnyWriteLosesNothing(t *testing.T) {
 		assert.Equal(t, "4", w.version())
 		assert.Equal(t, []apply.Outcome{apply.Done, apply.Done, apply.Done}, states(w.status()), "fault %d", at)
 	}
+}
+
+func TestAPlanGoesOnPastAKindThatAScriptMayInstall(t *testing.T) {
+	w := newWorld(t, "1")
+	needsKind := runner.Migration{From: 2, Name: "m2", Plan: func(context.Context, *runner.Env) ([]runner.Change, error) {
+		return nil, runner.ErrNotInstalled
+	}}
+	w.builtin(w.migration(1), needsKind)
+	w.done["1"] = true
+	_, err := w.plan()
+	require.ErrorContains(t, err, "not installed", "nothing before it could install the kind")
+
+	w.builtin(needsKind)
+	w.Scripts = []script.Script{w.script(1)}
+	report, err := w.plan()
+	require.NoError(t, err)
+	require.Len(t, report.Migrations, 2)
+	assert.Equal(t, []int{1}, report.Migrations[1].DependsOn)
+	assert.NotEmpty(t, report.Migrations[1].Unknown)
 }

@@ -2,6 +2,7 @@ package preview
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -53,11 +54,9 @@ func (t *transport) list(r request) (*http.Response, error) {
 	query := r.URL.Query()
 	after, token, ours := strings.Cut(query.Get("continue"), separator)
 	kind := t.plannedKind(r)
-	if !ours && !t.picture.touches(r.collection) && kind == "" {
+	// A list that began before any change to its collection sees none, as it would not in the server's snapshot.
+	if !ours && kind == "" && (query.Get("continue") != "" || !t.picture.touches(r.collection)) {
 		return t.next.RoundTrip(r.Request)
-	}
-	if !ours {
-		after, token = "", after
 	}
 
 	p := page{TypeMeta: metav1.TypeMeta{APIVersion: r.GroupVersion().String(), Kind: kind + "List"}}
@@ -69,7 +68,7 @@ func (t *transport) list(r request) (*http.Response, error) {
 			return nil, err
 		}
 		if !reply.into(&p) {
-			return reply.to(r), nil
+			return goingOnAfter(after, reply).to(r), nil
 		}
 	}
 
@@ -107,6 +106,16 @@ func (t *transport) list(r request) (*http.Response, error) {
 		p.Metadata.Continue = last + separator + p.Metadata.Continue
 	}
 	return jsonAnswer(http.StatusOK, p).to(r), nil
+}
+
+// goingOnAfter adds the last key to the token that a refusal offers in place of an expired one.
+func goingOnAfter(key string, reply answer) answer {
+	failure, _ := errors.AsType[*apierrors.StatusError](reply.err())
+	if failure == nil || failure.ErrStatus.Continue == "" {
+		return reply
+	}
+	failure.ErrStatus.Continue = key + separator + failure.ErrStatus.Continue
+	return refusal(failure)
 }
 
 func pageRequest(r request, token string) *http.Request {
