@@ -9,12 +9,17 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/cozystack/cozymigrate/internal/jsonpatch"
+	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/internal/values"
 )
 
 // YQ edits the Helm values document under one key of a Secret or ConfigMap. Comments survive, and JSON stays JSON.
 func YQ(key, expression string, vars Vars) Edit {
-	return Document(key, func(document []byte) ([]byte, error) { return values.Edit(document, expression, vars) })
+	return func(u *unstructured.Unstructured) error {
+		return Document(key, func(document []byte) ([]byte, error) {
+			return values.Edit(kube.EditContext(u), document, expression, vars)
+		})(u)
+	}
 }
 
 // Document edits the bytes under one key of a Secret or ConfigMap, if it has that key.

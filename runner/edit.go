@@ -164,8 +164,7 @@ func (o *Object) diff(ctx context.Context, edits []Edit) ([]jsonpatch.Operation,
 
 func (o *Object) edited(ctx context.Context, edits []Edit) (*unstructured.Unstructured, error) {
 	edited := o.DeepCopy()
-	editContexts.Store(edited, ctx)
-	defer editContexts.Delete(edited)
+	defer kube.BeginEdit(ctx, edited)()
 	for _, edit := range edits {
 		if err := edit(edited); err != nil {
 			return nil, err

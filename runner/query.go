@@ -14,6 +14,8 @@ import (
 	"github.com/itchyny/gojq"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/cozystack/cozymigrate/internal/kube"
 )
 
 // queryLimit ends an expression that never would, in a run that has no deadline.
@@ -151,7 +153,7 @@ func (q *Query) Ask(ctx context.Context, o *Object, into any) error {
 // Edit returns the edit that replaces an object with the query's result.
 func (q *Query) Edit() Edit {
 	return func(u *unstructured.Unstructured) error {
-		result, err := q.run(contextOf(u), u.Object)
+		result, err := q.run(kube.EditContext(u), u.Object)
 		if err != nil {
 			return err
 		}
@@ -170,7 +172,7 @@ func (q *Query) Require(otherwise Pending) Edit {
 		otherwise.Code = CodeRequirement
 	}
 	return func(u *unstructured.Unstructured) error {
-		if result, err := q.run(contextOf(u), u.Object); err != nil || isTrue(result) {
+		if result, err := q.run(kube.EditContext(u), u.Object); err != nil || isTrue(result) {
 			return err
 		}
 		return &otherwise
@@ -228,14 +230,4 @@ func (q *Query) misfit() error {
 		Reason: "it does not have the shape that " + q.expression + " needs",
 		Remedy: "fix the object, or make the change by hand", Code: CodeBadData,
 	}
-}
-
-// editContexts has the context for each object that is being edited, since an Edit takes none.
-var editContexts sync.Map
-
-func contextOf(u *unstructured.Unstructured) context.Context {
-	if ctx, found := editContexts.Load(u); found {
-		return ctx.(context.Context)
-	}
-	return context.Background()
 }

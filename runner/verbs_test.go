@@ -218,22 +218,24 @@ func TestAnAuthorsMistakesFailTheRun(t *testing.T) {
 	assert.Equal(t, map[string]any{"a": "1"}, s.data())
 }
 
-func TestAnEndlessExpressionStopsWithTheRun(t *testing.T) {
+func TestExpressionsStopWithTheRun(t *testing.T) {
 	s := newSite(t)
-	s.set(`a: "1"`)
-	ctx, stop := context.WithCancelCause(t.Context())
-	var stopped error
-	job := s.job(s.env(s.Config, nil), func(_ context.Context, _ *runner.Env, it *runner.Object) changes {
-		stopped = it.Edit(func(*unstructured.Unstructured) error {
-			stop(apply.ErrDeadline)
+	s.set(`a: "b: 1"`)
+	for _, expression := range []runner.Edit{jq(`last(repeat(.))`), runner.YQ("a", ".b = 2", nil)} {
+		ctx, stop := context.WithCancelCause(t.Context())
+		var stopped error
+		job := s.job(s.env(s.Config, nil), func(_ context.Context, _ *runner.Env, it *runner.Object) changes {
+			stopped = it.Edit(func(*unstructured.Unstructured) error {
+				stop(apply.ErrDeadline)
+				return nil
+			}, expression).Err
 			return nil
-		}, jq(`last(repeat(.))`)).Err
-		return nil
-	})
-	job.Migration.Deferrable = false
-	_, err := apply.Run(ctx, job)
-	require.NoError(t, err)
-	assert.ErrorIs(t, stopped, apply.ErrDeadline)
+		})
+		job.Migration.Deferrable = false
+		_, err := apply.Run(ctx, job)
+		require.NoError(t, err)
+		assert.ErrorIs(t, stopped, apply.ErrDeadline)
+	}
 }
 
 func TestAbsenceIsToldFromAWrongVersionAndFromAFailure(t *testing.T) {

@@ -3,6 +3,7 @@ package values
 import (
 	"bytes"
 	"container/list"
+	"context"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -25,7 +26,30 @@ var (
 )
 
 // Edit applies a yq expression with string variables. It returns file itself if no value changes.
-func Edit(file []byte, expression string, vars map[string]string) ([]byte, error) {
+// yq cannot be interrupted, so an evaluation that outlasts ctx is left behind.
+func Edit(ctx context.Context, file []byte, expression string, vars map[string]string) ([]byte, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	var edited []byte
+	done := make(chan error, 1)
+	go func() {
+		err := errEvaluation
+		defer func() {
+			_ = recover() // One tenant's document must not stop everyone's migration.
+			done <- err
+		}()
+		edited, err = edit(file, expression, vars)
+	}()
+	select {
+	case err := <-done:
+		return edited, err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func edit(file []byte, expression string, vars map[string]string) ([]byte, error) {
 	defer admit(file)()
 	text, encoder, err := decode(file)
 	if err != nil {
@@ -82,18 +106,13 @@ func compile(expression string) (program *yqlib.ExpressionNode, err error) {
 	return program, nil
 }
 
-func evaluate(text []byte, expression string, vars map[string]string) (result []byte, err error) {
+func evaluate(text []byte, expression string, vars map[string]string) ([]byte, error) {
 	yqMutex.Lock()
 	defer yqMutex.Unlock()
 	program, err := compile(expression)
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if recover() != nil { // one tenant's document must not stop everyone's migration
-			result, err = nil, errEvaluation
-		}
-	}()
 	blank := len(bytes.TrimSpace(text)) == 0
 	if blank {
 		text = []byte("null\n")
@@ -112,12 +131,8 @@ func evaluate(text []byte, expression string, vars map[string]string) (result []
 	for document := documents.Front(); document != nil; document = document.Next() {
 		scope := yqlib.Context{MatchingNodes: single(document.Value.(*yqlib.CandidateNode))}
 		for name, value := range vars {
-			scope.SetVariable(
-				name,
-				single(
-					&yqlib.CandidateNode{Kind: yqlib.ScalarNode, Tag: "!!str", Style: yqlib.DoubleQuotedStyle, Value: value},
-				),
-			)
+			node := &yqlib.CandidateNode{Kind: yqlib.ScalarNode, Tag: "!!str", Style: yqlib.DoubleQuotedStyle, Value: value}
+			scope.SetVariable(name, single(node))
 		}
 		matched, err := yqlib.NewDataTreeNavigator().GetMatchingNodes(scope, program)
 		if err != nil || matched.MatchingNodes.Len() != 1 || printer.PrintResults(matched.MatchingNodes) != nil {

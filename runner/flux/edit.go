@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/cozystack/cozymigrate/internal/kube"
 	"github.com/cozystack/cozymigrate/internal/values"
 	"github.com/cozystack/cozymigrate/runner"
 )
@@ -39,24 +40,28 @@ type rewrite struct {
 	vars       runner.Vars
 }
 
-func (w *rewrite) edit(document []byte) ([]byte, error) {
-	edited, err := values.Edit(document, w.expression, w.vars)
+func (w *rewrite) edit(ctx context.Context, document []byte) ([]byte, error) {
+	edited, err := values.Edit(ctx, document, w.expression, w.vars)
 	if err != nil || bytes.Equal(edited, document) {
 		return edited, err
 	}
-	if again, err := values.Edit(edited, w.expression, w.vars); err != nil || !bytes.Equal(again, edited) {
+	again, err := values.Edit(ctx, edited, w.expression, w.vars)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if err != nil || !bytes.Equal(again, edited) {
 		return nil, fmt.Errorf("yq expression %q would change its own result again, so it could never finish", w.expression)
 	}
 	return edited, nil
 }
 
 // editMapping is edit for values that are decoded already.
-func (w *rewrite) editMapping(mapping map[string]any) (map[string]any, error) {
+func (w *rewrite) editMapping(ctx context.Context, mapping map[string]any) (map[string]any, error) {
 	document, err := json.Marshal(mapping)
 	if err != nil {
 		return nil, err
 	}
-	edited, err := w.edit(document)
+	edited, err := w.edit(ctx, document)
 	if errors.Is(err, values.ErrDocument) {
 		return nil, &runner.Pending{
 			Reason: "spec.values: " + err.Error(), Remedy: "fix the values, or make the change by hand",
@@ -98,7 +103,7 @@ func (w *rewrite) editInline(u *unstructured.Unstructured) error {
 	if before == nil {
 		before = map[string]any{}
 	}
-	after, err := w.editMapping(before)
+	after, err := w.editMapping(kube.EditContext(u), before)
 	if spec, isMapping := u.Object["spec"].(map[string]any); isMapping && err == nil && len(before)+len(after) > 0 {
 		spec["values"] = after
 	}
@@ -124,7 +129,7 @@ func (w *rewrite) removesSingleValue(ctx context.Context, r *release, ref refere
 		document = map[string]any{key: document}
 	}
 
-	after, err := w.editMapping(document)
+	after, err := w.editMapping(ctx, document)
 	if _, unfit := errors.AsType[*runner.Pending](err); err != nil && !unfit {
 		return false, err
 	}
@@ -159,7 +164,11 @@ func holdsAnyValue(mapping map[string]any) bool {
 func (w *rewrite) documents(_ context.Context, object *runner.Object, _ *source, keys []string) runner.Change {
 	var edits []runner.Edit
 	for _, key := range keys {
-		edits = append(edits, runner.Document(key, w.edit))
+		edits = append(edits, func(u *unstructured.Unstructured) error {
+			return runner.Document(key, func(document []byte) ([]byte, error) {
+				return w.edit(kube.EditContext(u), document)
+			})(u)
+		})
 	}
 	return object.Edit(edits...)
 }

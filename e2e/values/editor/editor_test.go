@@ -178,13 +178,13 @@ func TestEdit(t *testing.T) {
 		{"JSON stays JSON", `{"a":1234567890123456789}`, ".b = 2", "{\n  \"a\": 1234567890123456789,\n  \"b\": 2\n}\n"},
 		{"empty", "", ".a = 1", "a: 1\n"},
 	} {
-		got, err := values.Edit([]byte(c.in), c.expression, vars)
+		got, err := values.Edit(t.Context(), []byte(c.in), c.expression, vars)
 		require.NoError(t, err, c.name)
 		assert.Equal(t, c.want, string(got), c.name)
 	}
-	_, err := values.Edit([]byte("a: 1"), ".a = (", nil)
+	_, err := values.Edit(t.Context(), []byte("a: 1"), ".a = (", nil)
 	require.Error(t, err)
 	assert.NotErrorIs(t, err, values.ErrDocument, "a bad expression is the author's fault")
-	_, err = values.Edit([]byte("a: 1"), `.a = load_str("editor_test.go")`, nil)
+	_, err = values.Edit(t.Context(), []byte("a: 1"), `.a = load_str("editor_test.go")`, nil)
 	assert.Error(t, err)
 }
