@@ -53,7 +53,7 @@ type infraClasses struct {
 // of never guesses: a wrong class would file the volume under storage that it is not on.
 func (c *infraClasses) of(ctx context.Context, volume *corev1.PersistentVolume) (string, error) {
 	if c.once.Do(func() { c.err = c.read(ctx) }); c.err != nil {
-		return "", fmt.Errorf("reading the infra claims in namespace %s: %w", c.tenant.Namespace, c.err)
+		return "", fmt.Errorf("reading the infra PVCs in namespace %s: %w", c.tenant.Namespace, c.err)
 	}
 	var csi corev1.CSIPersistentVolumeSource
 	if volume.Spec.CSI != nil {

@@ -118,7 +118,7 @@ func TestAPolicyThatIsSetBackWhileTheOldClaimTerminatesIsRetainAgain(t *testing.
 	s.Delete(t, "v1", "PersistentVolumeClaim", s.NS+"/data")
 	s.Patch(t, "v1", "PersistentVolume", platform.VolumeName(s.NS, "data"),
 		`{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`)
-	s.expectCode(s.rebind("--timeout=12s"), "data", "StillDown", "the old claim data is terminating")
+	s.expectCode(s.rebind("--timeout=12s"), "data", "StillDown", "the old PVC data is terminating")
 
 	s.Delete(t, "v1", "Pod", s.NS+"/late")
 	s.awaitGone("v1", "PersistentVolumeClaim", s.NS+"/data")

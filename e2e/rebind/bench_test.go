@@ -171,12 +171,9 @@ func rebindBare(b *testing.B, c *testbed.Cluster, all []*corev1.PersistentVolume
 
 // awaitGone watches a deleted claim go, as the program does.
 func awaitGone(ctx context.Context, c *testbed.Cluster, old *corev1.PersistentVolumeClaim) error {
-	claims := c.Client.CoreV1().PersistentVolumeClaims(old.Namespace)
-	terminating, err := kube.Get(ctx, claims.Get, old.Name)
-	if terminating == nil {
-		return err
-	}
-	events, err := claims.Watch(ctx, metav1.SingleObject(terminating.ObjectMeta))
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	events, err := c.Client.CoreV1().PersistentVolumeClaims(old.Namespace).Watch(ctx, metav1.SingleObject(old.ObjectMeta))
 	if err != nil {
 		return err
 	}

@@ -49,8 +49,8 @@ func TestAClaimThatFailsACheckIsUntouched(t *testing.T) {
 	for name, reason := range map[string]string{
 		"mounted": "Pod/web", "completed": "Pod/backup", "finalized": "example.com/backup", "resizing": "resize",
 		"growing": "resize",
-		"denied":  "the new claim was refused", "undeletable": "deleting the old claim", "foreign": "other.example.com",
-		"bulky": "too large", "frozen": "annotating the claim", "unbound": "Pending, not Bound",
+		"denied":  "the new PVC was refused", "undeletable": "deleting the old PVC", "foreign": "other.example.com",
+		"bulky": "too large", "frozen": "annotating the PVC", "unbound": "Pending, not Bound",
 	} {
 		s.expectPending(result, name, reason)
 	}

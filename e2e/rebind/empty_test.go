@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -79,7 +80,7 @@ func TestASetIsNotStartedWhenItsVolumeWasDeleted(t *testing.T) {
 
 	var result binary.Migration
 	binary.Run(t, s.Proxy.Kubeconfig, s.args("--strict", "-o=json")...).Expect(t, 3).Decode(t, &result)
-	item := s.expectCode(result, "db", "StillDown", "until claim data-db-0 is back")
+	item := s.expectCode(result, "db", "StillDown", "until PVC data-db-0 is back")
 	assert.True(t, item.Urgent)
 	assert.Nil(t, s.Get(t, "apps/v1", "StatefulSet", s.NS+"/db"))
 	assert.Error(t, s.Operator(s.ClaimManifest("data-db-0", "")).Reconcile(), "the name stays guarded")
@@ -187,4 +188,44 @@ func TestANamespaceOfTheSameNameGetsNoData(t *testing.T) {
 			assert.NoError(t, s.CheckVolume(s.volume("data").Name, "data"))
 		})
 	}
+}
+
+// anotherNamespace answers for the site's namespace with another UID, once replaced says so. Deleting it for real
+// would take the run's Lease and journals along, since the site keeps those there.
+func (s *site) anotherNamespace(replaced func(*http.Request) bool) testbed.Interceptor {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if !replaced(r) || r.URL.Path != "/api/v1/namespaces/"+s.NS {
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": %q, "uid": "another"}}`, s.NS)
+	}
+}
+
+func TestANamespaceThatIsReplacedDuringTheMoveGetsNoData(t *testing.T) {
+	s := newSite(t)
+	s.Claims("data")
+	old := s.getClaim("data")
+	var created atomic.Bool
+	s.Intercept(s.anotherNamespace(func(r *http.Request) bool {
+		created.CompareAndSwap(false, testbed.Matches(r, http.MethodPost, claimsPath))
+		return created.Load()
+	}))
+	s.expectCode(s.rebind(), "data", "RemovedByOwner", "its namespace was deleted")
+	s.awaitGone("v1", "PersistentVolumeClaim", s.NS+"/data")
+	assert.Equal(t, old.UID, s.volume("data").Spec.ClaimRef.UID)
+	assert.NoError(t, s.CheckVolume(s.volume("data").Name, "data"))
+}
+
+func TestASetIsNotCreatedInANamespaceOfTheSameName(t *testing.T) {
+	s := newSite(t)
+	s.plainSet("db", 1)
+	s.killWhen(http.MethodPost, "/statefulsets", func() *binary.Process {
+		return binary.Start(t, s.Proxy.Kubeconfig, s.args(restart)...)
+	})
+	s.Intercept(s.anotherNamespace(func(*http.Request) bool { return true }))
+	s.rebind(restart)
+	assert.Nil(t, s.Get(t, "apps/v1", "StatefulSet", s.NS+"/db"))
+	assert.Empty(t, s.Traces())
 }

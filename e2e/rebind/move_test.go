@@ -97,7 +97,7 @@ func TestAClaimCreatedInTheGapIsLeftAlone(t *testing.T) {
 	s.Delete(t, "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding", "cozymigrate-rebind-"+s.NS)
 	testbed.Eventually(t, "the guard to lapse", s.Operator(s.ClaimManifest("data", "")).Reconcile)
 	intruder := s.getClaim("data")
-	s.expectCode(s.rebind(), "data", "StillDown", "something else created a claim named data")
+	s.expectCode(s.rebind(), "data", "StillDown", "something else created a PVC named data")
 	assert.Equal(t, intruder.UID, s.getClaim("data").UID)
 	assert.Equal(t, corev1.ClaimPending, s.getClaim("data").Status.Phase)
 	assert.Equal(t, corev1.PersistentVolumeReclaimRetain, s.volume("data").Spec.PersistentVolumeReclaimPolicy)
@@ -141,7 +141,7 @@ func TestAPodThatWinsTheRaceWithTheDeleteCostsNothing(t *testing.T) {
 		// The delete lands now, before a controller can note the pod on the claim and so fail its precondition.
 		s.Delete(t, "v1", "PersistentVolumeClaim", s.NS+"/data")
 	}))
-	s.expectCode(s.leaveDown(), "data", "LeftDown", "the old claim data is terminating, held by")
+	s.expectCode(s.leaveDown(), "data", "LeftDown", "the old PVC data is terminating, held by")
 
 	s.Delete(t, "v1", "Pod", s.NS+"/late")
 	s.awaitGone("v1", "PersistentVolumeClaim", s.NS+"/data")
@@ -223,40 +223,50 @@ func TestAPodIsSeenHoweverManyThereAreAndWhateverWatchesSay(t *testing.T) {
 	assert.Contains(t, fmt.Sprint(result.Changes), "Pod/late began to use")
 }
 
-func TestAClaimMovesWhereWatchesAreForbidden(t *testing.T) {
-	s := newSite(t)
-	s.Claims("data")
-	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if r.URL.Query().Has("watch") {
-			testbed.Refuse(w, http.StatusForbidden, "no watches")
+// seemsTerminating has every poll find the deleted claim terminating, until a request comes that ends that.
+func (s *site) seemsTerminating(name string, ends func(*http.Request) bool) testbed.Interceptor {
+	var terminating atomic.Pointer[corev1.PersistentVolumeClaim]
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		switch old := terminating.Load(); {
+		case testbed.Matches(r, http.MethodDelete, claimsPath):
+			claim := s.getClaim(name)
+			claim.APIVersion, claim.Kind, claim.DeletionTimestamp = "v1", "PersistentVolumeClaim", new(metav1.Now())
+			terminating.Store(claim)
+		case ends(r):
+			terminating.Store(nil)
+		case old != nil && testbed.Matches(r, http.MethodGet, claimsPath+"/"+name):
+			w.Header().Set("Content-Type", "application/json")
+			assert.NoError(s.t, json.NewEncoder(w).Encode(old))
 			return
 		}
 		next.ServeHTTP(w, r)
+	}
+}
+
+func TestAClaimMovesWhereWatchesAreForbidden(t *testing.T) {
+	s := newSite(t)
+	s.Claims("data")
+	var refused atomic.Bool
+	terminating := s.seemsTerminating("data", func(*http.Request) bool { return refused.Load() })
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.URL.Query().Has("watch") {
+			testbed.Refuse(w, http.StatusForbidden, "no watches")
+			refused.Store(true)
+			return
+		}
+		terminating(w, r, next)
 	})
-	s.rebind()
+	s.rebind("--timeout=30s")
 	s.expectMoved("data")
+	assert.True(t, refused.Load())
 }
 
 func TestAWatchSeesTheOldClaimGoBeforeAPollDoes(t *testing.T) {
 	s := newSite(t)
 	s.Claims("data")
-	// Until the successor is created, every poll finds the old claim terminating.
-	var terminating atomic.Pointer[corev1.PersistentVolumeClaim]
-	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		switch old := terminating.Load(); {
-		case testbed.Matches(r, http.MethodDelete, claimsPath):
-			claim := s.getClaim("data")
-			claim.APIVersion, claim.Kind, claim.DeletionTimestamp = "v1", "PersistentVolumeClaim", new(metav1.Now())
-			terminating.Store(claim)
-		case testbed.Matches(r, http.MethodPost, claimsPath):
-			terminating.Store(nil)
-		case old != nil && testbed.Matches(r, http.MethodGet, claimsPath+"/data"):
-			w.Header().Set("Content-Type", "application/json")
-			assert.NoError(t, json.NewEncoder(w).Encode(old))
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
+	s.Intercept(s.seemsTerminating("data", func(r *http.Request) bool {
+		return testbed.Matches(r, http.MethodPost, claimsPath)
+	}))
 	s.rebind("--timeout=30s")
 	s.expectMoved("data")
 }

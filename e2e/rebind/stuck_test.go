@@ -3,6 +3,9 @@ package rebind_test
 import (
 	"fmt"
 	"net/http"
+	"path"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -83,4 +86,28 @@ func TestAStuckRunKeepsTryingAndThenGoesOn(t *testing.T) {
 	refusing.Store(false)
 	run.Wait().Expect(t, 0)
 	s.expectMoved(claims...)
+}
+
+func TestOneStuckClaimHoldsBackThoseThatCouldMove(t *testing.T) {
+	s := newSite(t)
+	claims := numbered(12)
+	s.Claims(claims...)
+	var stuck atomic.Pointer[string]
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if testbed.Matches(r, http.MethodDelete, claimsPath) {
+			stuck.CompareAndSwap(nil, new(string(s.getClaim(path.Base(r.URL.Path)).UID)))
+		}
+		// A successor's annotation has the UID of the claim that it replaces.
+		if testbed.Matches(r, http.MethodPost, claimsPath) && strings.Contains(testbed.Body(r), *stuck.Load()) {
+			testbed.Refuse(w, http.StatusForbidden, "not this one")
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	codes := map[string]int{}
+	for _, item := range s.leaveDown("--concurrency=2").Changes {
+		codes[item.Code]++
+	}
+	assert.Equal(t, 1, codes["LeftDown"], codes)
+	assert.NotZero(t, codes["HeldBack"], codes)
 }

@@ -133,7 +133,7 @@ func TestWhatIsDownIsUrgentAndOnlyTheRunThatLeftItExits4(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, fmt.Sprint(warnings.Items), "Deployment/"+s.NS+"/web")
 
-	s.expectCode(s.up(0), "web", "StillDown", "until claim files is back")
+	s.expectCode(s.up(0), "web", "StillDown", "until PVC files is back")
 	assert.Equal(t, "True", s.degraded())
 	assert.Equal(t, platform.Target, s.Get(t, "v1", "ConfigMap",
 		s.NS+"/"+s.NS).Object["data"].(map[string]any)["version"])
@@ -212,4 +212,15 @@ func TestTheRebindCommandWaitsForMigration37(t *testing.T) {
 	command.Wait().Expect(t, 0).Decode(t, &result)
 	assert.Empty(t, result.Changes)
 	s.expectUp()
+}
+
+func TestTheMigrationMovesADeclaredClaimOnlyIfToldTo(t *testing.T) {
+	s := newTenant(t, "values: {}")
+	s.Provision([]string{"synced"}, s.Flux(s.ClaimManifest("synced", "")).MustReconcile)
+	s.expectCode(s.up(0), "synced", "Declared", "Flux Kustomization")
+	s.expectClass("kubevirt", "synced")
+
+	assert.Equal(t, "done", s.up(0, moveDeclared).Change("synced").Outcome)
+	assert.EqualValues(t, "Retain", s.volume("synced").Spec.PersistentVolumeReclaimPolicy)
+	s.expectData("synced")
 }

@@ -213,7 +213,7 @@ func TestAWorkloadStaysDownWhileItsClaimIsAway(t *testing.T) {
 	s.Claims("away", "other")
 	platform.Deployment(t, s.bed(), s.NS, "web", 1, "away", "other")
 	s.Intercept(testbed.Failing(http.MethodPost, claimsPath, 403, "denied"))
-	s.expectCode(s.leaveDown(restart), "web", "LeftDown", "neither the new claim nor the old one")
+	s.expectCode(s.leaveDown(restart), "web", "LeftDown", "neither the new PVC nor the old one")
 	platform.AwaitReady(t, s.bed(), s.NS, "web", 0)
 	s.expectClass("kubevirt", "other")
 

@@ -48,7 +48,7 @@ func TestSimulation(t *testing.T) {
 	slices.Sort(seeds)
 	seeds = slices.Compact(seeds)
 
-	var struck, leftDown atomic.Int64
+	var played, struck, leftDown atomic.Int64
 	var group errgroup.Group
 	group.SetLimit(*lanes)
 	for _, seed := range seeds {
@@ -56,6 +56,7 @@ func TestSimulation(t *testing.T) {
 			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 				p := play(t, cluster, newScenario(seed), program{path: path})
 				assert.Empty(t, p.violations, "%s\n%s", p.scenario, &p.transcript)
+				played.Add(1)
 				struck.Add(p.struck)
 				leftDown.Add(p.leftDown)
 			})
@@ -65,6 +66,9 @@ func TestSimulation(t *testing.T) {
 	_ = group.Wait() // Each scenario reports to its own test.
 	t.Logf("%d scenarios, in which %d faults struck and %d runs ended with something down",
 		len(seeds), struck.Load(), leftDown.Load())
+	if played.Load() == int64(len(seeds)) { // -run can choose a seed that has no fault.
+		assert.NotZero(t, struck.Load(), "faults that struck")
+	}
 }
 
 // TestTheSimulationCanFail switches off one rule at a time, and plays the scenarios that have the actor which the rule

@@ -140,7 +140,7 @@ func TestAFailedReadOfTheInfraClaimsFailsTheRun(t *testing.T) {
 	s.tenant(0)
 	proxy := s.management.Proxy(t, testbed.Failing(http.MethodGet, "/persistentvolumeclaims", 403, "denied"))
 	run := binary.Run(t, proxy.Kubeconfig, "up", "--fallback-class=replicated")
-	assert.Contains(t, run.Expect(t, 1).Stderr, "infra claims")
+	assert.Contains(t, run.Expect(t, 1).Stderr, "infra PVCs")
 	s.expectClass(0, "data", "kubevirt")
 	assert.Equal(t, "37", platform.Version(t, s.management, platform.Namespace))
 }

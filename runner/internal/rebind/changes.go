@@ -74,7 +74,7 @@ func (c *cluster) moveChange(
 		if m.declared != "" {
 			warnings = append(warnings, declaredWarning(m))
 		}
-		warnings = append(warnings, ownerWarnings("claim", m.claim, c.From)...)
+		warnings = append(warnings, ownerWarnings("PVC", m.claim, c.From)...)
 	}
 	change := work(subject, "rebind", action, func(ctx context.Context) error {
 		done, err := c.turns.take(ctx, append(related, subject))
@@ -176,7 +176,7 @@ func (s *survey) leaveSet(set *appsv1.StatefulSet, stale []string) runner.Change
 	if declared := s.declaredOf(set); declared != "" {
 		warning += declared
 	} else {
-		warning += "--in-use=restart corrects them once its claims have moved"
+		warning += "--in-use=restart corrects them once its PVCs have moved"
 	}
 	return runner.Change{
 		Subject: subjectOf(kindStatefulSet, set), Independent: true,

@@ -45,7 +45,7 @@ func checkPair(claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVol
 	case isChanging(claim):
 		return pending(codeBusy, awaitIt, "a resize or modification is under way")
 	case slices.ContainsFunc(claim.OwnerReferences, func(o metav1.OwnerReference) bool { return o.Kind == "Pod" }):
-		return pending(codeInUse, "change the class in the pod's template; this claim goes when its pod does",
+		return pending(codeInUse, "change the class in the pod's template; this PVC goes when its pod does",
 			"it is ephemeral: a pod owns it")
 	}
 	return nil
@@ -132,7 +132,7 @@ func (s *survey) checkPod(m *candidate, pod *corev1.Pod) error {
 		return err
 	default:
 		return pending(codeInUse, byHand,
-			"in use by Pod/%s of %s %s, which cannot be restarted safely for this claim",
+			"in use by Pod/%s of %s %s, which cannot be restarted safely for this PVC",
 			pod.Name, owner.Kind, owner.Name)
 	}
 }
@@ -162,7 +162,7 @@ func (s *survey) scalableOf(owner *metav1.OwnerReference) (scalable, error) {
 		if autoscaler.Namespace == w.namespace && target.Kind == w.kind && target.Name == w.name &&
 			(least != nil && *least == 0 || metav1.GetControllerOf(autoscaler) != nil) {
 			return w, pending(codeCannotRestart, "pause the autoscaler and stop the workload yourself, then run again",
-				"HorizontalPodAutoscaler %s could start %s %s while its claim is away", autoscaler.Name, w.kind, w.name)
+				"HorizontalPodAutoscaler %s could start %s %s while its PVC is away", autoscaler.Name, w.kind, w.name)
 		}
 	}
 	return w, nil
@@ -193,7 +193,7 @@ func (s *survey) chargeQuota(m *candidate) error {
 			used = used.DeepCopy()
 			if used.Add(amount); !counted || used.Cmp(hard) > 0 {
 				return pending(codeQuota, "raise the quota, then run again",
-					"ResourceQuota %s has no room for the new claim: %s would be %s of %s",
+					"ResourceQuota %s has no room for the new PVC: %s would be %s of %s",
 					quota.Name, name, &used, &hard)
 			}
 			charges = append(charges, func() { quota.Status.Used[name] = used })

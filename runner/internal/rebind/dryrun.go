@@ -42,19 +42,19 @@ func (c *cluster) dryRunMove(ctx context.Context, m *candidate) error {
 	claims := c.client.CoreV1().PersistentVolumeClaims(namespace)
 	_, err := claims.Create(ctx, successorOf(m.claim, m.to), metav1.CreateOptions{DryRun: dryRun})
 	if err != nil && !apierrors.IsAlreadyExists(err) && !exceedsQuota(err) {
-		return refused(ctx, "the new claim", err)
+		return refused(ctx, "the new PVC", err)
 	}
 	if err := dryRunDelete(ctx, c.client.CoreV1().RESTClient(), "persistentvolumeclaims", m.claim); err != nil {
-		return refused(ctx, "deleting the old claim", err)
+		return refused(ctx, "deleting the old PVC", err)
 	}
 	mark := metadataPatch{Annotations: map[string]*string{markAnnotation: new(string(m.claim.UID))}}
 	marked, err := claims.Patch(ctx, m.claim.Name, types.MergePatchType, mark.bytes(),
 		metav1.PatchOptions{DryRun: dryRun})
 	if err != nil {
-		return refused(ctx, "annotating the claim", err)
+		return refused(ctx, "annotating the PVC", err)
 	}
 	if !succeeds(marked, m.claim) {
-		return rewritten("annotating the claim", errClaimRewritten)
+		return rewritten("annotating the PVC", errClaimRewritten)
 	}
 	if err := c.dryRunVolume(ctx, j); err != nil {
 		return err
@@ -94,11 +94,11 @@ func (t *trial) checkAdmitted(ctx context.Context, m *candidate) error {
 		case kube.IsRefusal(err):
 			return nil // That is about its name or the quota, since it has passed under its own name.
 		case err != nil:
-			return refused(ctx, "the new claim", err)
+			return refused(ctx, "the new PVC", err)
 		case !succeeds(reply, m.claim):
-			return rewritten("the new claim", errClaimRewritten)
+			return rewritten("the new PVC", errClaimRewritten)
 		case ClassOf(reply) != m.to:
-			return rewritten("the new claim", fmt.Errorf("admission sets its class to %s", ClassOf(reply)))
+			return rewritten("the new PVC", fmt.Errorf("admission sets its class to %s", ClassOf(reply)))
 		}
 		return nil
 	})

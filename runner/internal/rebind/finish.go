@@ -24,7 +24,7 @@ const (
 )
 
 // errUndone says that the old claim was still there, and that all is as it was before the journal.
-var errUndone = pending(runner.CodeChanging, "run again", "the claim changed just then, so it was left as it was")
+var errUndone = pending(runner.CodeChanging, "run again", "the PVC changed just then, so it was left as it was")
 
 // finishing is one attempt to take a journalled volume from wherever it stands to a bound claim and no journal.
 type finishing struct {
@@ -84,13 +84,13 @@ func (f *finishing) takeStock(ctx context.Context) (closed bool, err error) {
 		(f.claim.UID != f.j.Claim.UID || f.claim.DeletionTimestamp == nil)
 	switch {
 	case f.volume == nil || f.volume.UID != f.j.VolumeUID || f.volume.DeletionTimestamp != nil && !hasClaim:
-		return false, down("restore the data from its storage or a backup, into a new claim of that name",
-			"PersistentVolume/%s was deleted while its claim was away", f.j.volumeName())
+		return false, down("restore the data from its storage or a backup, into a new PVC of that name",
+			"PersistentVolume/%s was deleted while its PVC was away", f.j.volumeName())
 	case !journalled(f.volume) && hasClaim:
 		return true, nil
 	case f.volume.Annotations[journalAnnotation] != f.j.text:
-		return false, down("create the claim by hand as docs/rebinding.md describes",
-			"the journal on PersistentVolume/%s was removed or changed while its claim was away", f.volume.Name)
+		return false, down("create the PVC by hand as docs/rebinding.md describes",
+			"the journal on PersistentVolume/%s was removed or changed while its PVC was away", f.volume.Name)
 	}
 	if _, err := readJournal(f.volume); err != nil { // It may be reserved for another claim by now.
 		return false, err
@@ -111,7 +111,7 @@ func (f *finishing) checkNamespace(ctx context.Context) error {
 			"and stays Retain", f.j.volumeName())
 }
 
-var errSeenGone = errors.New("a watch has seen the claim go")
+var errSeenGone = errors.New("a watch has seen the PVC go")
 
 // awaitOldGone waits while the old claim is terminating. It polls, since a watch can be refused or fall behind, and
 // also watches, since the time until the next poll would add to the outage.
@@ -128,7 +128,9 @@ func (f *finishing) awaitOldGone(ctx context.Context) error {
 		if f.claim == nil || f.claim.UID != f.j.Claim.UID || f.claim.DeletionTimestamp == nil {
 			return true, nil
 		}
-		watching.Do(func() { go f.whenGone(waiting, f.claim, func() { endWait(errSeenGone) }) })
+		if f.env.Tenant == nil { // A tenant's events would draw on the memory that all tenants share.
+			watching.Do(func() { go f.whenGone(waiting, f.claim, func() { endWait(errSeenGone) }) })
+		}
 		if timeToLook() { // A pod may have won the race with the delete.
 			holders, err = f.dislodge(ctx, f.claim)
 		}
@@ -145,8 +147,8 @@ func (f *finishing) awaitOldGone(ctx context.Context) error {
 	if len(holders) > 0 {
 		holder, remedy = podNames(holders), "stop that"
 	}
-	return down(remedy+", then run again at once to get the claim back; until then no new pod can use it",
-		"the old claim %s is terminating, held by %s; the data is safe on PersistentVolume/%s, which stays Retain",
+	return down(remedy+", then run again at once to get the PVC back; until then no new pod can use it",
+		"the old PVC %s is terminating, held by %s; the data is safe on PersistentVolume/%s, which stays Retain",
 		f.claim.Name, holder, f.j.volumeName())
 }
 
@@ -202,7 +204,7 @@ func (f *finishing) createSuccessor(ctx context.Context) error {
 		return err
 	}
 	return down("the volume is retained and journalled; remove the cause and run again",
-		"neither the new claim nor the old one can be created for %s: %v", f.j.Claim.Name, f.refusal)
+		"neither the new PVC nor the old one can be created for %s: %v", f.j.Claim.Name, f.refusal)
 }
 
 // checkWanted ends the journal of a claim that its owner has removed.
@@ -225,7 +227,7 @@ func (f *finishing) checkWanted(ctx context.Context) error {
 		return f.notClosed(err)
 	}
 	return pending(codeRemoved, "if the data is not needed, set that volume's reclaim policy to Delete",
-		"%s during the move, so claim %s does not come back; PersistentVolume/%s keeps the data, and stays Retain",
+		"%s during the move, so PVC %s does not come back; PersistentVolume/%s keeps the data, and stays Retain",
 		how, f.j.Claim.Name, f.j.volumeName())
 }
 
@@ -284,14 +286,14 @@ func (f *finishing) reserveVolume(ctx context.Context) error {
 		return err
 	}
 	if !ours {
-		return down("stop what created it, delete that claim if it holds nothing of value, "+
+		return down("stop what created it, delete that PVC if it holds nothing of value, "+
 			"and run again to get the original back",
-			"something else created a claim named %s meanwhile; the data is safe on PersistentVolume/%s, "+
+			"something else created a PVC named %s meanwhile; the data is safe on PersistentVolume/%s, "+
 				"which stays Retain", f.claim.Name, f.volume.Name)
 	}
 
 	if err := f.handOver(ctx, f.j, f.volume, f.claim); err != nil {
-		return fmt.Errorf("reserving PersistentVolume/%s for the new claim: %w", f.volume.Name, err)
+		return fmt.Errorf("reserving PersistentVolume/%s for the new PVC: %w", f.volume.Name, err)
 	}
 	return nil
 }
@@ -310,7 +312,7 @@ func (f *finishing) awaitBound(ctx context.Context) error {
 	}
 	if outOfTime(ctx, err) {
 		return down("check the controller manager, then run again",
-			"the new claim %s is not Bound yet; PersistentVolume/%s stays Retain", f.claim.Name, f.j.volumeName())
+			"the new PVC %s is not Bound yet; PersistentVolume/%s stays Retain", f.claim.Name, f.j.volumeName())
 	}
 	return err
 }
@@ -353,7 +355,7 @@ func (f *finishing) claimIsBound(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	if now == nil || now.UID != f.claim.UID || now.DeletionTimestamp != nil {
-		return false, errors.New("the new claim was deleted just then; the volume stays Retain")
+		return false, errors.New("the new PVC was deleted just then; the volume stays Retain")
 	}
 	f.claim = now
 	return now.Status.Phase == corev1.ClaimBound, nil
@@ -389,7 +391,7 @@ func (f *finishing) close(ctx context.Context) error {
 	// Closing fails also if the claim has gone again.
 	now, readErr := f.getClaim(ctx, f.claim.Namespace, f.claim.Name)
 	if readErr == nil && (now == nil || now.UID != f.claim.UID || now.DeletionTimestamp != nil) {
-		return fmt.Errorf("claim %s was deleted just then: %w", f.claim.Name, err)
+		return fmt.Errorf("PVC %s was deleted just then: %w", f.claim.Name, err)
 	}
 	return f.notClosed(err)
 }
@@ -405,8 +407,8 @@ func (f *finishing) checkClass() error {
 	if class == f.j.To {
 		return nil
 	}
-	return pending(runner.CodeRefused, "let admission and quota accept a claim of class "+f.j.To+", then run again",
-		"claim %s is back with class %s: %v", f.claim.Name, class,
+	return pending(runner.CodeRefused, "let admission and quota accept a PVC of class "+f.j.To+", then run again",
+		"PVC %s is back with class %s: %v", f.claim.Name, class,
 		firstError(f.refusal, errors.New("the new class was refused or rewritten")))
 }
 

@@ -231,7 +231,7 @@ func (g *guards) awaitEnforced(ctx context.Context, intruder *corev1.PersistentV
 			return nil
 		case err != nil && !apierrors.IsAlreadyExists(err) && !exceedsQuota(err) &&
 			!strings.Contains(err.Error(), guardName(intruder.Namespace)):
-			return refused(ctx, "the new claim", err)
+			return refused(ctx, "the new PVC", err)
 		case time.Since(start) > guardWait:
 			return fmt.Errorf("%w: the API server did not enforce one within %s", errNoGuards, guardWait)
 		}

@@ -88,7 +88,7 @@ func readJournal(volume *corev1.PersistentVolume) (*journal, error) {
 		fault = "was written for another volume"
 	case ref != nil && (ref.Namespace != j.Claim.Namespace || ref.Name != j.Claim.Name):
 		return nil, pending(runner.CodeStillDown, recoverByHand,
-			"its rebind journal names claim %s/%s, which the volume is not reserved for",
+			"its rebind journal names PVC %s/%s, which the volume is not reserved for",
 			j.Claim.Namespace, j.Claim.Name)
 	default:
 		return j, nil

@@ -107,7 +107,7 @@ func (mv mover) readAgain(
 	}
 	if claim == nil || claim.UID != m.claim.UID || OptedOut(claim) ||
 		m.declared == "" && provenanceOf(claim, claimClassPaths).declared != "" {
-		return nil, nil, pending(runner.CodeChanging, "run again", "claim %s changed after it was planned",
+		return nil, nil, pending(runner.CodeChanging, "run again", "PVC %s changed after it was planned",
 			m.claim.Name)
 	}
 	if err := checkPair(claim, volume); err != nil {
@@ -149,7 +149,7 @@ func (mv mover) checkUnused(ctx context.Context, m *candidate) error {
 	pods, err := mv.podsUsing(ctx, m.claim)
 	if err == nil && len(pods) > 0 {
 		return pending(codeInUse, "run again when it is free",
-			"%s began to use claim %s just then", podNames(pods), m.claim.Name)
+			"%s began to use PVC %s just then", podNames(pods), m.claim.Name)
 	}
 	return err
 }

@@ -139,7 +139,7 @@ func (s *survey) findSources(m *candidate) {
 		m.creator = own.creator
 	}
 	if own.declared != "" {
-		m.declared = "claim " + m.claim.Name + " " + own.declared
+		m.declared = "PVC " + m.claim.Name + " " + own.declared
 	}
 }
 

@@ -27,7 +27,7 @@ func (c *cluster) protect(ctx context.Context, m *candidate) error {
 	}
 	return pending(codeUnguarded,
 		"let the runner create ValidatingAdmissionPolicies, which need Kubernetes 1.30, then run again",
-		"%s could create an empty claim named %s while it is away, and %v", m.creator, m.claim.Name, err)
+		"%s could create an empty PVC named %s while it is away, and %v", m.creator, m.claim.Name, err)
 }
 
 // firstIdle carries the first claim that the plan finds ready to move with no restart.

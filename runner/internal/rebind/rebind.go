@@ -158,7 +158,7 @@ func (c *cluster) explainVisit(err error, seen leftovers) error {
 		return pending(codeLocked, awaitIt, "the rebind command is at work there, or another runner is: %v", err)
 	case err != nil && seen.journals() > 0 && !c.guards.knowsNeeds():
 		return pending(runner.CodeStillDown, "remove the cause and run again",
-			"an earlier run left claims or workloads half-way, and this one could not get to them: %v", err)
+			"an earlier run left PVCs or workloads half-way, and this one could not get to them: %v", err)
 	}
 	return err
 }

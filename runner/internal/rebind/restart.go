@@ -61,7 +61,7 @@ func (r restarter) bringBack(ctx context.Context, j *workloadJournal, limit time
 			if err := r.awaitReady(ctx, j); err != nil {
 				return err
 			}
-			return r.closeJournal(ctx, j)
+			return firstError(r.closeJournal(ctx, j), j.changed)
 		}})
 }
 
@@ -151,8 +151,8 @@ func (r restarter) checkData(ctx context.Context, j *workloadJournal, volumes ma
 			return err
 		}
 		if !back {
-			return down("get that claim back and run again; or, to start without that data, run: "+j.howToForce(),
-				"%s %s stays down until claim %s is back on its own volume", j.Kind, j.Name, name)
+			return down("get that PVC back and run again; or, to start without that data, run: "+j.howToForce(),
+				"%s %s stays down until PVC %s is back on its own volume", j.Kind, j.Name, name)
 		}
 	}
 	return nil
@@ -212,5 +212,5 @@ func claimsIn(template *corev1.PodTemplateSpec) map[string]string {
 
 func restartedError(subject runner.Subject) error {
 	return pending(runner.CodeChanging, "suspend what applies it, such as Flux or Argo CD, then run again",
-		"something started %s %s again before its claims could move", subject.Kind, subject.Name)
+		"something started %s %s again before its PVCs could move", subject.Kind, subject.Name)
 }

@@ -76,7 +76,8 @@ func (r restarter) createSet(ctx context.Context, j *workloadJournal) (*appsv1.S
 		return nil, err
 	}
 	if err := checkSameSet(set, successor); err != nil {
-		r.log.Warn("a StatefulSet came back changed", "object", j.subject(), "cause", err)
+		j.changed = pending(runner.CodeRefused, "check its spec, and "+exemptIt,
+			"StatefulSet %s came back changed: %v", old.Name, err)
 	}
 	return set, nil
 }

@@ -55,7 +55,7 @@ func (m *candidate) findSet(sets []*appsv1.StatefulSet) {
 
 func (m *candidate) needsRestart() error {
 	return pending(codeInUse, "use --in-use=restart",
-		"StatefulSet %s would replace claim %s with an empty one the moment it is gone", m.set.Name, m.claim.Name)
+		"StatefulSet %s would replace PVC %s with an empty one the moment it is gone", m.set.Name, m.claim.Name)
 }
 
 func replicas(set *appsv1.StatefulSet) int32 { return ptr.Deref(set.Spec.Replicas, 1) }

@@ -58,6 +58,8 @@ type workloadJournal struct {
 	lossAccepted bool
 	removed      bool // Its owner has removed it.
 	deletedByUs  bool // This run has seen its own deletion of the StatefulSet succeed.
+	// changed says what admission made of the StatefulSet that this run created.
+	changed error
 }
 
 func newWorkloadJournal(subject runner.Subject, uid types.UID, moves []*candidate) *workloadJournal {
@@ -119,6 +121,8 @@ func (r restarter) openJournal(ctx context.Context, j *workloadJournal) error {
 	cause := "admission rewrites it"
 	if err != nil {
 		cause = cmp.Or(string(apierrors.ReasonForError(err)), "no answer") // The message may quote the Secret.
+	} else if err := r.closeJournal(ctx, j); err != nil { // Later runs would take it for a workload that is down.
+		return err
 	}
 	return fmt.Errorf("journalling %s %s in Secret/%s/%s: %s", j.Kind, j.Name, workloadNamespace, secret.Name, cause)
 }
