@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,17 +48,17 @@ func Execute(root *cobra.Command) (code int) {
 	// client-go's own log would repeat errors that are handled, with text that tenants control.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	avoidUsageCodeOnCrash()
+	var accepted *cobra.Command
 	defer func() {
 		if cause := recover(); cause != nil {
-			fmt.Fprintf(root.ErrOrStderr(), "panic: %v\n\n%s", cause, debug.Stack())
+			reportPanic(cmp.Or(accepted, root), cause)
 			code = exitFailed
 		}
 	}()
 	ctx, stop := untilSignal()
 	defer stop()
 
-	accepted := false
-	beforeEachRun(root, func() { accepted = true })
+	beforeEachRun(root, func(cmd *cobra.Command) { accepted = cmd })
 	cobra.EnableCommandSorting = false
 	root.SilenceErrors, root.SilenceUsage = true, true
 	cmd, err := root.ExecuteContextC(ctx)
@@ -65,18 +66,34 @@ func Execute(root *cobra.Command) (code int) {
 		return 0
 	}
 	message := text.Clean(err.Error(), 3000)
-	if code = exitCode(err, accepted); code == exitUsage {
+	if code = exitCode(err, accepted != nil); code == exitUsage {
 		message = fmt.Sprintf("%s (see `%s --help`)", message, cmd.CommandPath())
 	}
 	if problems, ok := errors.AsType[yamlfile.Problems](err); ok { // Each starts a line, so that editors can jump to it.
 		message = fmt.Sprintf("the migrations have %s:\n%s", text.Count(len(problems), "mistake"), problems)
 	}
-	if format := cmd.Flag("log-format"); format != nil && format.Value.String() == "json" {
-		slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil)).Error("command failed", "error", message, "exitCode", code)
+	if log := jsonLog(cmd); log != nil {
+		log.Error("command failed", "error", message, "exitCode", code)
 	} else {
 		fmt.Fprintln(cmd.ErrOrStderr(), "error:", message)
 	}
 	return code
+}
+
+func reportPanic(cmd *cobra.Command, cause any) {
+	if log := jsonLog(cmd); log != nil {
+		log.Error("command panicked", "error", fmt.Sprint(cause), "stack", string(debug.Stack()), "exitCode", exitFailed)
+	} else {
+		fmt.Fprintf(cmd.ErrOrStderr(), "panic: %v\n\n%s", cause, debug.Stack())
+	}
+}
+
+// jsonLog is nil unless the command was asked for logs in JSON.
+func jsonLog(cmd *cobra.Command) *slog.Logger {
+	if format := cmd.Flag("log-format"); format == nil || format.Value.String() != "json" {
+		return nil
+	}
+	return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
 }
 
 // exitCode takes every error for wrong usage until the command line has been accepted.
@@ -96,10 +113,10 @@ func exitCode(err error, accepted bool) int {
 	return exitFailed
 }
 
-func beforeEachRun(cmd *cobra.Command, call func()) {
+func beforeEachRun(cmd *cobra.Command, call func(*cobra.Command)) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			call()
+			call(cmd)
 			return run(cmd, args)
 		}
 	}

@@ -63,7 +63,9 @@ func (s *session) show(ctx context.Context, name string, m *meter) (stop func())
 	showing.Go(func() {
 		if s.status == nil {
 			for kube.Sleep(ctx, logEvery) == nil {
-				s.log.Info("rewriting", "resource", name, "progress", m.read().String())
+				now := m.read()
+				s.log.Info("rewriting", "resource", name, "done", now.done, "total", now.total,
+					"perSecond", int(now.perSecond))
 			}
 			return
 		}
