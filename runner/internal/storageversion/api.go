@@ -134,6 +134,7 @@ func (p patch[Spec, Status]) send(ctx context.Context, a api, path string) error
 		path += "/status"
 	}
 	req := a.rest.Patch(types.MergePatchType).AbsPath(path).Param("fieldManager", fieldManager).Body(body)
+	req.Param("fieldValidation", metav1.FieldValidationIgnore) // Nobody reads the warnings, which take work to find.
 	return asMetadata(req, "PartialObjectMetadata").Do(ctx).Error()
 }
 
