@@ -11,7 +11,10 @@ rules:
       runbook_url: "#something-is-down"
 
   - alert: CozymigrateMigrationFailed
-    expr: max by (counter) (cozymigrate_status_condition{counter="COUNTER", type="Degraded"}) == 1
+    # Degraded is also true while something is down, which has its own alert.
+    expr: >-
+      max by (counter) (cozymigrate_status_condition{counter="COUNTER", type="Degraded"}) == 1
+      unless max by (counter) (cozymigrate_status_urgent{counter="COUNTER"}) > 0
     # The Job's own retries end within this time.
     for: 10m
     labels: {severity: warning}

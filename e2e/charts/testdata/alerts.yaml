@@ -33,6 +33,17 @@ tests:
               runbook_url: https://example.com/recovery#something-is-down
       - {alertname: CozymigrateSomethingIsDown, eval_time: 2m}
 
+  - name: something that stays down makes the status Degraded, and is no failed migration
+    interval: 1m
+    input_series:
+      - {series: 'cozymigrate_status_urgent{counter="cozystack-version"}', values: 1x20 0x20}
+      - {series: 'cozymigrate_status_condition{counter="cozystack-version",type="Degraded"}', values: 1x40}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertname="CozymigrateMigrationFailed"})', eval_time: 20m, exp_samples: []}
+      - expr: 'count(ALERTS{alertname="CozymigrateMigrationFailed", alertstate="firing"})'
+        eval_time: 35m
+        exp_samples: [{labels: '{}', value: 1}]
+
   - name: a migration fails, and the counter stays behind
     interval: 1m
     input_series:
