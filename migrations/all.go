@@ -1,4 +1,4 @@
-// Package migrations holds Cozystack's migrations, one numbered file each.
+// Package migrations holds the set storage-classes, one numbered file for each migration, and lists the built-in sets.
 package migrations
 
 import (

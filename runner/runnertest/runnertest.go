@@ -1,7 +1,7 @@
 // Package runnertest tests migrations on a real kube-apiserver and etcd, on loopback.
 //
-// The servers are built from Go modules on first use, which takes minutes, and are cached.
-// COZYMIGRATE_CONTROL_PLANE can name a folder of ready-made binaries instead. Under -short, the tests are skipped.
+// The servers come from the folder in COZYMIGRATE_CONTROL_PLANE, from PATH, or from conda-forge if micromamba is
+// installed. Otherwise they are built from Go modules once, which takes minutes. Under -short, the tests are skipped.
 package runnertest
 
 import (
