@@ -104,6 +104,7 @@ func (l *Lock) Hold(ctx context.Context, work func(context.Context) error) error
 
 	select {
 	case <-tenure.began:
+		go tenure.expire(electing)
 		return work(kube.Guarded(workCtx, func() error {
 			if err := tenure.await(workCtx); err != nil {
 				return err

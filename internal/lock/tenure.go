@@ -91,9 +91,19 @@ func (t *tenure) renew(write func() error) error {
 		close(t.began)
 	}
 	t.until = sent.Add(trustFor)
-	// This stops work that makes no requests.
-	time.AfterFunc(time.Until(t.until.Add(t.doubtAllowed())), func() { _ = t.check() })
 	return nil
+}
+
+// expire ends a tenure whose time is up, which stops even work that makes no requests. It returns when ctx ends.
+func (t *tenure) expire(ctx context.Context) {
+	for t.check() == nil {
+		t.mu.Lock()
+		limit := t.until.Add(t.doubtAllowed())
+		t.mu.Unlock()
+		if kube.Sleep(ctx, time.Until(limit)) != nil {
+			return
+		}
+	}
 }
 
 func (t *tenure) doubtAllowed() time.Duration {
