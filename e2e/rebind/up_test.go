@@ -114,7 +114,10 @@ func TestSIGHUPBringsTheWorkloadBack(t *testing.T) {
 	run := s.start(restart)
 	started <- run
 	run.Wait().Expect(t, 1)
-	s.expectUp()
+	// The claim may have either class: if a controller updates it just before the delete, the move is undone.
+	s.expectData("files")
+	assert.Empty(t, s.Traces())
+	platform.AwaitReady(t, s.bed(), s.NS, "web", 1)
 }
 
 func TestWhatIsDownIsUrgentAndOnlyTheRunThatLeftItExits4(t *testing.T) {

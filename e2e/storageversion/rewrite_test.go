@@ -152,7 +152,7 @@ func admissionIsDown(t *testing.T, c *testbed.Cluster, group string) {
 	proxy := record(t, c, nil)
 	run := binary.Run(t, proxy.Kubeconfig, only(group, "--concurrency=2")...).Expect(t, 3)
 	assert.Contains(t, run.Stdout, "judge.example.com")
-	assert.Contains(t, run.Stderr, "/20 objects, ", "a log gets lines of progress")
+	assert.Contains(t, run.Stderr, "done=0 total=20", "a log gets lines of progress")
 	assert.Equal(t, untrimmed, w.StoredVersions(t))
 	assert.LessOrEqual(t, proxy.count("w-00019"), 2, "only the first objects wait for it")
 }
