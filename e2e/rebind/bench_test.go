@@ -40,18 +40,18 @@ func startCluster(b *testing.B, controllerFlags ...string) *testbed.Cluster {
 
 // BenchmarkRebind compares the program with the bare API calls, taking turns on the same cluster.
 func BenchmarkRebind(b *testing.B) {
+	const rounds = 3 // A single round depends much on how often the PV controller loses a race.
 	for _, c := range []struct {
-		name   string
-		flags  []string
-		rounds int
+		name  string
+		flags []string
 	}{
-		{"unthrottled controllers", nil, 3},
-		{"default controllers", []string{"--kube-api-qps=20", "--kube-api-burst=30"}, 1},
+		{"unthrottled controllers", nil},
+		{"default controllers", []string{"--kube-api-qps=20", "--kube-api-burst=30"}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			cluster := startCluster(b, c.flags...)
 			var bare, ours, longest time.Duration
-			for range c.rounds {
+			for range rounds {
 				took, _ := measure(b, cluster, *idleClaims, func(_ string, claims []*corev1.PersistentVolumeClaim) {
 					rebindBare(b, cluster, claims)
 				})
@@ -64,8 +64,8 @@ func BenchmarkRebind(b *testing.B) {
 				b.Logf("cozymigrate: %s, longest outage %s", took, outage)
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(bare.Seconds()/float64(c.rounds), "bare-s")
-			b.ReportMetric(ours.Seconds()/float64(c.rounds), "cozymigrate-s")
+			b.ReportMetric(bare.Seconds()/rounds, "bare-s")
+			b.ReportMetric(ours.Seconds()/rounds, "cozymigrate-s")
 			b.ReportMetric(float64(ours)/float64(bare), "x-bare")
 			b.ReportMetric(longest.Seconds(), "longest-outage-s")
 			b.Logf("bare %s, cozymigrate %s, longest outage %s", bare, ours, longest)
