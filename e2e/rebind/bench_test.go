@@ -140,15 +140,17 @@ func rebindAll(b *testing.B, c *testbed.Cluster, ns string) (peakMiB float64) {
 // nothing.
 func rebindBare(b *testing.B, c *testbed.Cluster, all []*corev1.PersistentVolumeClaim) {
 	ctx, volumes := b.Context(), c.Client.CoreV1().PersistentVolumes()
+	var pace atomic.Int64
 	var workers errgroup.Group
 	workers.SetLimit(inFlight)
 	for _, old := range all {
 		workers.Go(func() error {
 			claims := c.Client.CoreV1().PersistentVolumeClaims(old.Namespace)
-			patchVolume := func(spec string) {
-				_, err := volumes.Patch(ctx, old.Spec.VolumeName, types.MergePatchType, []byte(`{"spec":{`+spec+`}}`),
+			patchVolume := func(spec string) *corev1.PersistentVolume {
+				volume, err := volumes.Patch(ctx, old.Spec.VolumeName, types.MergePatchType, []byte(`{"spec":{`+spec+`}}`),
 					metav1.PatchOptions{})
 				assert.NoError(b, err)
+				return volume
 			}
 			patchVolume(`"persistentVolumeReclaimPolicy":"Retain"`)
 			assert.NoError(b, claims.Delete(ctx, old.Name, metav1.DeleteOptions{}))
@@ -160,8 +162,8 @@ func rebindBare(b *testing.B, c *testbed.Cluster, all []*corev1.PersistentVolume
 			if err != nil {
 				return err
 			}
-			patchVolume(fmt.Sprintf(`"storageClassName":"fast","claimRef":{"uid":%q}`, claim.UID))
-			assert.NoError(b, awaitBound(ctx, c, claim))
+			volume := patchVolume(fmt.Sprintf(`"storageClassName":"fast","claimRef":{"uid":%q}`, claim.UID))
+			assert.NoError(b, awaitBound(ctx, c, claim, volume, &pace))
 			patchVolume(`"persistentVolumeReclaimPolicy":"Delete"`)
 			return nil
 		})
@@ -185,8 +187,12 @@ func awaitGone(ctx context.Context, c *testbed.Cluster, old *corev1.PersistentVo
 
 // awaitBound touches a waiting claim when the program does: once when its volume is Bound, and in each wait after
 // 750 ms and at intervals that double. With no touch it would measure the PV controller's 15 s resync, and each further
-// one can make that controller lose a write and begin again.
-func awaitBound(ctx context.Context, c *testbed.Cluster, claim *corev1.PersistentVolumeClaim) error {
+// one can make that controller lose a write and begin again. If the volume was still Bound at its hand-over, the first
+// touch waits for half of pace, which is a moving average of the time from that touch to Bound.
+func awaitBound(
+	ctx context.Context, c *testbed.Cluster, claim *corev1.PersistentVolumeClaim, handedOver *corev1.PersistentVolume,
+	pace *atomic.Int64,
+) error {
 	claims, touches := c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace), 0
 	await := func(firstTouch time.Duration, bound func() (bool, error)) error {
 		nextTouch, interval := time.Now().Add(firstTouch), 750*time.Millisecond+firstTouch
@@ -200,12 +206,16 @@ func awaitBound(ctx context.Context, c *testbed.Cluster, claim *corev1.Persisten
 			return false, err
 		})
 	}
-	if err := await(750*time.Millisecond, func() (bool, error) {
+	if handedOver.Status.Phase == corev1.VolumeBound {
+		time.Sleep(time.Duration(pace.Load() / 2))
+	} else if err := await(750*time.Millisecond, func() (bool, error) {
 		volume, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
 		return err == nil && volume.Status.Phase == corev1.VolumeBound, err
 	}); err != nil {
 		return err
 	}
+	touched := time.Now()
+	defer func() { pace.Store((3*pace.Load() + int64(min(time.Since(touched), time.Second/2))) / 4) }()
 	return await(0, func() (bool, error) {
 		now, err := claims.Get(ctx, claim.Name, metav1.GetOptions{})
 		return err == nil && now.Status.Phase == corev1.ClaimBound, err

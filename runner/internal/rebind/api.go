@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -53,20 +54,23 @@ func (c *cluster) getVolume(ctx context.Context, name string) (*corev1.Persisten
 	return kube.Get(ctx, c.client.CoreV1().PersistentVolumes().Get, name)
 }
 
-// whenGone calls gone if a watch sees the claim go before ctx ends.
-func (c *cluster) whenGone(ctx context.Context, claim *corev1.PersistentVolumeClaim, gone func()) {
+// seeGo watches a terminating claim, since the time until a poll would add to its outage. A watch can be refused or
+// fall behind, so this one is short, and false proves nothing.
+func (c *cluster) seeGo(ctx context.Context, claim *corev1.PersistentVolumeClaim) bool {
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
 	claims := c.client.CoreV1().PersistentVolumeClaims(claim.Namespace)
 	events, err := claims.Watch(ctx, metav1.SingleObject(claim.ObjectMeta))
 	if err != nil {
-		return
+		return false
 	}
 	defer events.Stop()
 	for event := range events.ResultChan() {
 		if event.Type == watch.Deleted {
-			gone()
-			return
+			return true
 		}
 	}
+	return false
 }
 
 func (c *cluster) patchClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim, patch metadataPatch) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,8 +18,6 @@ const (
 	// controllerWait is how long a controller may take over one step before the move counts as stuck.
 	controllerWait = 10 * time.Second
 	quotaWait      = 5 * time.Second
-	// firstTouch outlasts a throttled controller's binding, which a touch would make it lose and begin again.
-	firstTouch = 750 * time.Millisecond
 )
 
 // errUndone says that the old claim was still there, and that all is as it was before the journal.
@@ -111,35 +108,28 @@ func (f *finishing) checkNamespace(ctx context.Context) error {
 			"and stays Retain", f.j.volumeName())
 }
 
-var errSeenGone = errors.New("a watch has seen the PVC go")
-
-// awaitOldGone waits while the old claim is terminating. It polls, since a watch can be refused or fall behind, and
-// also watches, since the time until the next poll would add to the outage.
+// awaitOldGone waits while the old claim is terminating.
 func (f *finishing) awaitOldGone(ctx context.Context) error {
-	waiting, endWait := context.WithCancelCause(ctx)
-	defer endWait(nil)
-	var watching sync.Once
 	var holders []*corev1.Pod
 	timeToLook := doubling(time.Second)
-	err := kube.Await(waiting, controllerWait, func() (done bool, err error) {
+	mayWatch := f.env.Tenant == nil // A tenant's events would draw on the memory that all tenants share.
+	err := kube.Await(ctx, controllerWait, func() (done bool, err error) {
 		if f.claim, err = f.getClaim(ctx, f.j.Claim.Namespace, f.j.Claim.Name); err != nil {
 			return false, err
 		}
 		if f.claim == nil || f.claim.UID != f.j.Claim.UID || f.claim.DeletionTimestamp == nil {
 			return true, nil
 		}
-		if f.env.Tenant == nil { // A tenant's events would draw on the memory that all tenants share.
-			watching.Do(func() { go f.whenGone(waiting, f.claim, func() { endWait(errSeenGone) }) })
+		if mayWatch && f.seeGo(ctx, f.claim) {
+			f.claim = nil
+			return true, nil
 		}
+		mayWatch = false
 		if timeToLook() { // A pod may have won the race with the delete.
 			holders, err = f.dislodge(ctx, f.claim)
 		}
 		return false, err
 	})
-	if errors.Is(err, errSeenGone) {
-		f.claim = nil
-		return nil
-	}
 	if !outOfTime(ctx, err) || f.claim == nil {
 		return err
 	}
@@ -292,73 +282,12 @@ func (f *finishing) reserveVolume(ctx context.Context) error {
 				"which stays Retain", f.claim.Name, f.volume.Name)
 	}
 
-	if err := f.handOver(ctx, f.j, f.volume, f.claim); err != nil {
+	volume, err := f.handOver(ctx, f.j, f.volume, f.claim)
+	if err != nil {
 		return fmt.Errorf("reserving PersistentVolume/%s for the new PVC: %w", f.volume.Name, err)
 	}
+	f.volume = volume
 	return nil
-}
-
-// awaitBound returns once the volume and the claim are Bound to each other, and the claim bears no mark.
-//
-// The PV controller looks at a waiting claim only when it changes, or every 15 s. So where it has lost a race, the
-// claim is touched: each write of the mark is such a change.
-func (f *finishing) awaitBound(ctx context.Context) error {
-	err := f.awaitTouching(ctx, f.volumeIsBound)
-	if err == nil {
-		err = f.unmark(ctx)
-	}
-	if err == nil {
-		err = f.awaitTouching(ctx, f.claimIsBound)
-	}
-	if outOfTime(ctx, err) {
-		return down("check the controller manager, then run again",
-			"the new PVC %s is not Bound yet; PersistentVolume/%s stays Retain", f.claim.Name, f.j.volumeName())
-	}
-	return err
-}
-
-func (f *finishing) awaitTouching(ctx context.Context, check func(context.Context) (bool, error)) error {
-	mark := metadataPatch{Annotations: map[string]*string{markAnnotation: new(string(f.j.Claim.UID))}}
-	timeToTouch := doubling(firstTouch)
-	return kube.Await(ctx, controllerWait, func() (bool, error) {
-		if done, err := check(ctx); done || err != nil || !timeToTouch() {
-			return done, err
-		}
-		if err := f.patchClaim(ctx, f.claim, mark); err != nil {
-			return false, err
-		}
-		return false, f.unmark(ctx)
-	})
-}
-
-// unmark also gives the fields back to their managers, so that their next server-side apply meets no conflict.
-func (f *finishing) unmark(ctx context.Context) error {
-	return f.patchClaim(ctx, f.claim, metadataPatch{
-		Annotations: map[string]*string{markAnnotation: nil}, ManagedFields: f.j.Claim.ManagedFields,
-	})
-}
-
-func (f *finishing) volumeIsBound(ctx context.Context) (bool, error) {
-	volume, err := f.getVolume(ctx, f.j.volumeName())
-	if err != nil {
-		return false, err
-	}
-	if !reservedFor(volume, f.claim) {
-		return false, fmt.Errorf("PersistentVolume/%s was deleted, or its claimRef changed", f.j.volumeName())
-	}
-	return volume.Status.Phase == corev1.VolumeBound, nil
-}
-
-func (f *finishing) claimIsBound(ctx context.Context) (bool, error) {
-	now, err := f.getClaim(ctx, f.claim.Namespace, f.claim.Name)
-	if err != nil {
-		return false, err
-	}
-	if now == nil || now.UID != f.claim.UID || now.DeletionTimestamp != nil {
-		return false, errors.New("the new PVC was deleted just then; the volume stays Retain")
-	}
-	f.claim = now
-	return now.Status.Phase == corev1.ClaimBound, nil
 }
 
 // dropDeadOwners looks at the owners once more while the volume is still Retain. One that went just as the claim was

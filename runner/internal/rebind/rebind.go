@@ -107,6 +107,7 @@ type cluster struct {
 	guards  *guards
 	brake   brake
 	turns   turns
+	pace    pace
 
 	firstIdle   firstIdle
 	trialMu     sync.Mutex

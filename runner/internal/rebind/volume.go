@@ -117,7 +117,7 @@ func annotationPath(key string) string {
 // open to any other claim, not even one of the same name.
 func (mv mover) handOver(
 	ctx context.Context, j *journal, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
-) error {
+) (reply *corev1.PersistentVolume, err error) {
 	steps := []step{
 		{"test", claimUIDPath, string(volume.Spec.ClaimRef.UID)},
 		{"add", policyPath, string(retain)},
@@ -128,12 +128,13 @@ func (mv mover) handOver(
 	if _, found := volume.Annotations[corev1.BetaStorageClassAnnotation]; found {
 		steps = append(steps, step{"add", annotationPath(corev1.BetaStorageClassAnnotation), ClassOf(claim)})
 	}
-	return mv.patchReleased(ctx, j, steps, func(v *corev1.PersistentVolume) error {
-		if !reservedFor(v, claim) {
+	err = mv.patchReleased(ctx, j, steps, func(v *corev1.PersistentVolume) error {
+		if reply = v; !reservedFor(v, claim) {
 			return errors.New("admission rewrites its claimRef")
 		}
 		return checkRetained(v, j)
 	})
+	return reply, err
 }
 
 // closeJournal restores the reclaim policy. Delete would destroy a Released volume, so it must be Bound to claim.
