@@ -188,7 +188,7 @@ func awaitGone(ctx context.Context, c *testbed.Cluster, old *corev1.PersistentVo
 // awaitBound touches a waiting claim when the program does: once when its volume is Bound, and in each wait after
 // 750 ms and at intervals that double. With no touch it would measure the PV controller's 15 s resync, and each further
 // one can make that controller lose a write and begin again. If the volume was still Bound at its hand-over, the first
-// touch waits for half of pace, which is a moving average of the time from that touch to Bound.
+// touch waits for pace, which is a moving average of the time from that touch to Bound.
 func awaitBound(
 	ctx context.Context, c *testbed.Cluster, claim *corev1.PersistentVolumeClaim, handedOver *corev1.PersistentVolume,
 	pace *atomic.Int64,
@@ -207,7 +207,7 @@ func awaitBound(
 		})
 	}
 	if handedOver.Status.Phase == corev1.VolumeBound {
-		time.Sleep(time.Duration(pace.Load() / 2))
+		time.Sleep(min(time.Duration(pace.Load()), 250*time.Millisecond))
 	} else if err := await(750*time.Millisecond, func() (bool, error) {
 		volume, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
 		return err == nil && volume.Status.Phase == corev1.VolumeBound, err

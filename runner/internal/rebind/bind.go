@@ -17,6 +17,8 @@ import (
 const (
 	// firstTouch outlasts a throttled controller's binding, which a touch would make it lose and begin again.
 	firstTouch = 750 * time.Millisecond
+	// maxPause bounds the time that a slow controller gets to see a hand-over.
+	maxPause = 250 * time.Millisecond
 	// slowBinding is the most that one binding counts for in a pace, since a lost race says little about the next.
 	slowBinding = 500 * time.Millisecond
 )
@@ -54,7 +56,7 @@ func (f *finishing) awaitBound(ctx context.Context) error {
 // One that was still Bound at the hand-over shows nothing, so the controller gets a pause that suits its pace.
 func (f *finishing) awaitHandOverSeen(ctx context.Context) error {
 	if f.volume.Status.Phase == corev1.VolumeBound {
-		return kube.Sleep(ctx, f.pace.get()/2)
+		return kube.Sleep(ctx, min(f.pace.get(), maxPause))
 	}
 	return f.awaitTouching(ctx, f.volumeIsBound)
 }
