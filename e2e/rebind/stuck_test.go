@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -110,4 +112,24 @@ func TestOneStuckClaimHoldsBackThoseThatCouldMove(t *testing.T) {
 	}
 	assert.Equal(t, 1, codes["LeftDown"], codes)
 	assert.NotZero(t, codes["HeldBack"], codes)
+}
+
+func TestWhatAStoppedRecoveryDidNotGetToIsUrgent(t *testing.T) {
+	s := newSite(t)
+	s.Claims("files")
+	platform.Deployment(t, s.bed(), s.NS, "web", 1, "files")
+	s.killAt(http.MethodPost, restart)
+
+	started := make(chan *binary.Process, 1)
+	s.Intercept(testbed.Before(http.MethodPost, claimsPath, func() { (<-started).Signal(syscall.SIGHUP) }))
+	run := binary.Start(t, s.Proxy.Kubeconfig, s.args(restart, "-o=json")...)
+	started <- run
+	var result binary.Migration
+	run.Wait().Expect(t, 1).Decode(t, &result)
+	urgent := slices.ContainsFunc(result.Changes, func(item binary.Item) bool { return item.Urgent })
+	assert.True(t, urgent || result.Change("web").Outcome == "done", "%+v", result.Changes)
+
+	s.rebind(restart)
+	s.expectMoved("files")
+	platform.AwaitReady(t, s.bed(), s.NS, "web", 1)
 }

@@ -30,6 +30,7 @@ var (
 // choices only after the existing ones.
 var failedOnce = []uint64{
 	23, // The pod of an uninstalled StatefulSet ran on, with no controller.
+	56, // A signal during recovery left a workload down, and not urgent.
 }
 
 var shared = testbed.Shared[*lived.Cluster]{Start: func(t testbed.T) *lived.Cluster {

@@ -113,6 +113,8 @@ type cluster struct {
 	trialMu     sync.Mutex
 	latestTrial *trial
 
+	// untouched counts the journals of earlier runs that recovery has yet to take up.
+	untouched atomic.Int32
 	// checkRunLock fails once the run has lost a lock of its own, beside this cluster's Lease.
 	checkRunLock func() error
 	// stoppedAt is when the visit was told to stop, if it was.
@@ -144,6 +146,9 @@ func (c *cluster) underLease(seen leftovers, next runner.Change) runner.Change {
 				stopProtecting := c.protectEarly(ctx)
 				err := work(ctx)
 				stopProtecting()
+				if err == nil && ctx.Err() != nil && c.untouched.Load() > 0 {
+					err = notRecovered(context.Cause(ctx))
+				}
 				untidy := c.tidyGuards(ctx)
 				return firstError(err, untidy)
 			})
@@ -158,10 +163,14 @@ func (c *cluster) explainVisit(err error, seen leftovers) error {
 	case errors.Is(err, lock.ErrBusy):
 		return pending(codeLocked, awaitIt, "the rebind command is at work there, or another runner is: %v", err)
 	case err != nil && seen.journals() > 0 && !c.guards.knowsNeeds():
-		return pending(runner.CodeStillDown, "remove the cause and run again",
-			"an earlier run left PVCs or workloads half-way, and this one could not get to them: %v", err)
+		return notRecovered(err)
 	}
 	return err
+}
+
+func notRecovered(cause error) error {
+	return pending(runner.CodeStillDown, "remove the cause and run again",
+		"an earlier run left PVCs or workloads half-way, and this one could not get to them: %v", cause)
 }
 
 func (c *cluster) tidyGuards(ctx context.Context) error {

@@ -72,6 +72,15 @@ type recovery struct {
 	needs map[runner.Subject][]string
 }
 
+// work counts a journal as untouched until its change begins.
+func (r *recovery) work(subject runner.Subject, key, action string, apply func(context.Context) error) runner.Change {
+	r.untouched.Add(1)
+	return work(subject, key, action, func(ctx context.Context) error {
+		r.untouched.Add(-1)
+		return apply(ctx)
+	})
+}
+
 func (r *recovery) planClaims(volumes []*corev1.PersistentVolume) (changes []runner.Change) {
 	var phase timeShare
 	for _, volume := range volumes {
@@ -80,7 +89,7 @@ func (r *recovery) planClaims(volumes []*corev1.PersistentVolume) (changes []run
 			changes = append(changes, r.unreadable(subjectOf("PersistentVolume", volume), err))
 			continue
 		}
-		change := work(claimSubject(j.Claim), "finish", "settle the interrupted rebinding to "+j.To,
+		change := r.work(claimSubject(j.Claim), "finish", "settle the interrupted rebinding to "+j.To,
 			func(ctx context.Context) error {
 				err := mover{r.cluster}.bringBack(ctx, j, nil, phase.left(ctx))
 				if errors.Is(err, errUndone) {
@@ -106,7 +115,7 @@ func (r *recovery) planWorkloads(ctx context.Context, secrets []*corev1.Secret) 
 			changes = append(changes, r.unreadable(subjectOf("Secret", secret), err))
 			continue
 		}
-		change := work(j.subject(), "restore", "restore it after an interrupted run", func(ctx context.Context) error {
+		change := r.work(j.subject(), "restore", "restore it after an interrupted run", func(ctx context.Context) error {
 			return restarts.bringBack(ctx, j, phase.left(ctx))
 		})
 		// This only words the change. Applying it looks again, and meets any error again.
