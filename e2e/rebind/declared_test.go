@@ -132,6 +132,26 @@ func TestOnlyASourceThatSetsTheClassHoldsAClaimBack(t *testing.T) {
 	s.expectMoved(moving...)
 }
 
+func TestEveryKindOfSourceHoldsBackAStatefulSetAndItsClaims(t *testing.T) {
+	s := newSite(t)
+	create := func(name, metadata string) func() {
+		manifest := strings.Replace(platform.SetManifest(s.NS, name, 1), "metadata: {", "metadata: {"+metadata+", ", 1)
+		return func() { platform.Create(t, s.bed(), manifest) }
+	}
+	s.StatefulSet("applied", 1, func() { s.Apply(t, platform.SetManifest(s.NS, "applied", 1)) })
+	s.StatefulSet("helm", 1, create("helm", s.HelmMetadata("shop")))
+	s.StatefulSet("kubectl", 1, create("kubectl", fmt.Sprintf(
+		`annotations: {%s: '{"spec": {"volumeClaimTemplates": [{"spec": {"storageClassName": "kubevirt"}}]}}'}`,
+		corev1.LastAppliedConfigAnnotation)))
+	s.StatefulSet("owned", 1, create("owned", "ownerReferences: ["+s.Controller("kafka")+"]"))
+
+	result := s.expectUntouched(restart)
+	s.expectCode(result, "data-applied-0", "Declared", "the field manager testbed")
+	s.expectCode(result, "data-helm-0", "Declared", "Helm release "+s.NS+"/shop")
+	s.expectCode(result, "data-kubectl-0", "Declared", "kubectl apply")
+	s.expectCode(result, "data-owned-0", "Declared", "Lease kafka")
+}
+
 func numbered(n int) (names []string) {
 	for i := range n {
 		names = append(names, fmt.Sprint("c", i))

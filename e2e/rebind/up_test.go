@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -87,12 +88,21 @@ func TestRecoveryComesFirstWhateverTheTarget(t *testing.T) {
 	s.expectUp()
 }
 
-func TestRecoveryComesBeforeWorkThatStopsAStrictRun(t *testing.T) {
+func TestRecoveryComesBeforeAnEarlierMigrationsPendingWork(t *testing.T) {
 	s := newTenant(t, "valuesFrom: [{kind: Secret, name: broken}]")
 	s.Applyf(t, `{apiVersion: v1, kind: Secret, metadata: {name: broken, namespace: %s},
   stringData: {values.yaml: "["}}`, s.NS)
 	s.killWithWebDown()
+	var retried atomic.Bool
+	s.management.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if strings.HasSuffix(r.URL.Path, "/secrets/broken") {
+			retried.Store(true)
+			assert.NoError(t, s.CheckData("files"), "when migration 36 is retried")
+		}
+		platform.Partition(s.NS, w, r, next)
+	})
 	s.up(3, "--strict")
+	assert.True(t, retried.Load())
 	s.expectUp()
 }
 

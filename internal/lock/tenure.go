@@ -98,7 +98,7 @@ func (t *tenure) renew(write func() error) error {
 func (t *tenure) expire(ctx context.Context) {
 	for t.check() == nil {
 		t.mu.Lock()
-		limit := t.until.Add(t.doubtAllowed())
+		limit := t.limit()
 		t.mu.Unlock()
 		if kube.Sleep(ctx, time.Until(limit)) != nil {
 			return
@@ -106,11 +106,12 @@ func (t *tenure) expire(ctx context.Context) {
 	}
 }
 
-func (t *tenure) doubtAllowed() time.Duration {
+// limit is when the tenure ends unless it is renewed. It needs t.mu to be held.
+func (t *tenure) limit() time.Time {
 	if t.lock.PauseInDoubt {
-		return maxDoubt
+		return t.until.Add(maxDoubt)
 	}
-	return 0
+	return t.until
 }
 
 // inDoubt tells that the Lease was ours, and has not been renewed in time.
@@ -136,7 +137,7 @@ func (t *tenure) await(ctx context.Context) error {
 // check fails, and for good, once the Lease has had another holder or has been in doubt for too long.
 func (t *tenure) check() error {
 	t.mu.Lock()
-	lost := t.lost || !t.until.IsZero() && !time.Now().Before(t.until.Add(t.doubtAllowed()))
+	lost := t.lost || !t.until.IsZero() && !time.Now().Before(t.limit())
 	t.mu.Unlock()
 	if lost {
 		t.lose()

@@ -117,7 +117,7 @@ func annotationPath(key string) string {
 // open to any other claim, not even one of the same name.
 func (mv mover) handOver(
 	ctx context.Context, j *journal, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
-) (reply *corev1.PersistentVolume, err error) {
+) (*corev1.PersistentVolume, error) {
 	steps := []step{
 		{"test", claimUIDPath, string(volume.Spec.ClaimRef.UID)},
 		{"add", policyPath, string(retain)},
@@ -128,13 +128,12 @@ func (mv mover) handOver(
 	if _, found := volume.Annotations[corev1.BetaStorageClassAnnotation]; found {
 		steps = append(steps, step{"add", annotationPath(corev1.BetaStorageClassAnnotation), ClassOf(claim)})
 	}
-	err = mv.patchReleased(ctx, j, steps, func(v *corev1.PersistentVolume) error {
-		if reply = v; !reservedFor(v, claim) {
+	return mv.patchReleased(ctx, j, steps, func(v *corev1.PersistentVolume) error {
+		if !reservedFor(v, claim) {
 			return errors.New("admission rewrites its claimRef")
 		}
 		return checkRetained(v, j)
 	})
-	return reply, err
 }
 
 // closeJournal restores the reclaim policy. Delete would destroy a Released volume, so it must be Bound to claim.
@@ -152,20 +151,22 @@ func (mv mover) closeJournal(ctx context.Context, j *journal, claim *corev1.Pers
 		steps = append(steps, step{"add", note, ""}, step{"remove", note, ""}) // Removing alone fails if it is gone.
 	}
 	steps = append(steps, step{"add", policyPath, string(policy)})
-	return mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, func(v *corev1.PersistentVolume) error {
+	_, err := mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, func(v *corev1.PersistentVolume) error {
 		if err := checkClosed(v); err != nil || policy != retain {
 			return err
 		}
 		return checkStaysRetain(v)
 	})
+	return err
 }
 
 // abandonJournal ends a journal whose claim is not to come back. The volume stays Retain.
 func (mv mover) abandonJournal(ctx context.Context, j *journal) error {
 	steps := []step{{"remove", annotationPath(journalAnnotation), ""}}
-	return mv.patchReleased(ctx, j, steps, func(v *corev1.PersistentVolume) error {
+	_, err := mv.patchReleased(ctx, j, steps, func(v *corev1.PersistentVolume) error {
 		return firstError(checkPolicy(v), checkClosed(v))
 	})
+	return err
 }
 
 func checkClosed(volume *corev1.PersistentVolume) error {
@@ -179,9 +180,9 @@ func checkClosed(volume *corev1.PersistentVolume) error {
 // that has no claim.
 func (mv mover) patchReleased(
 	ctx context.Context, j *journal, steps []step, check func(*corev1.PersistentVolume) error,
-) error {
-	if err := mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{DryRun: dryRun}, check); err != nil {
-		return err
+) (*corev1.PersistentVolume, error) {
+	if _, err := mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{DryRun: dryRun}, check); err != nil {
+		return nil, err
 	}
 	return mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, check)
 }
@@ -189,17 +190,17 @@ func (mv mover) patchReleased(
 // patchJournalled patches the volume if it still has this journal, and checks the result.
 func (mv mover) patchJournalled(
 	ctx context.Context, j *journal, steps []step, opts metav1.PatchOptions, check func(*corev1.PersistentVolume) error,
-) error {
+) (*corev1.PersistentVolume, error) {
 	patch := encode(append([]step{{"test", annotationPath(journalAnnotation), j.text}}, steps...))
 	reply, err := mv.client.CoreV1().PersistentVolumes().Patch(ctx, j.volumeName(), types.JSONPatchType, patch, opts)
 	if err == nil {
-		return check(reply)
+		return reply, check(reply)
 	}
 	// Only the reply may have been lost.
 	if volume, _ := mv.getVolume(ctx, j.volumeName()); volume != nil && check(volume) == nil {
-		return nil
+		return volume, nil
 	}
-	return err
+	return nil, err
 }
 
 func journalled(volume *corev1.PersistentVolume) bool {
