@@ -54,6 +54,16 @@ func (c *cluster) getVolume(ctx context.Context, name string) (*corev1.Persisten
 	return kube.Get(ctx, c.client.CoreV1().PersistentVolumes().Get, name)
 }
 
+// deleteClaim deletes a claim exactly as it was read. It returns the terminating claim, if the reply shows that.
+func (c *cluster) deleteClaim(
+	ctx context.Context, claim *corev1.PersistentVolumeClaim,
+) (*corev1.PersistentVolumeClaim, error) {
+	reply, err := c.client.CoreV1().RESTClient().Delete().Namespace(claim.Namespace).
+		Resource("persistentvolumeclaims").Name(claim.Name).Body(new(exactly(claim))).Do(ctx).Get()
+	terminating, _ := reply.(*corev1.PersistentVolumeClaim)
+	return terminating, ignoreGone(err)
+}
+
 // seeGo watches a terminating claim, since the time until a poll would add to its outage. A watch can be refused or
 // fall behind, so this one is short, and false proves nothing.
 func (c *cluster) seeGo(ctx context.Context, claim *corev1.PersistentVolumeClaim) bool {

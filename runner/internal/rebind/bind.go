@@ -15,6 +15,8 @@ import (
 // These wait for the PV controller to bind the new claim.
 
 const (
+	// firstLook is about the least that the controller takes over a step. An earlier read would only be in its way.
+	firstLook = 10 * time.Millisecond
 	// firstTouch outlasts a throttled controller's binding, which a touch would make it lose and begin again.
 	firstTouch = 750 * time.Millisecond
 	// maxPause bounds the time that a slow controller gets to see a hand-over.
@@ -64,6 +66,9 @@ func (f *finishing) awaitHandOverSeen(ctx context.Context) error {
 func (f *finishing) awaitTouching(ctx context.Context, check func(context.Context) (bool, error)) error {
 	mark := metadataPatch{Annotations: map[string]*string{markAnnotation: new(string(f.j.Claim.UID))}}
 	timeToTouch := doubling(firstTouch)
+	if err := kube.Sleep(ctx, firstLook); err != nil {
+		return err
+	}
 	return kube.Await(ctx, controllerWait, func() (bool, error) {
 		if done, err := check(ctx); done || err != nil || !timeToTouch() {
 			return done, err

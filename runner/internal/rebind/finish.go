@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -110,21 +111,20 @@ func (f *finishing) checkNamespace(ctx context.Context) error {
 
 // awaitOldGone waits while the old claim is terminating.
 func (f *finishing) awaitOldGone(ctx context.Context) error {
+	mayWatch := f.env.Tenant == nil // A tenant's events would draw on the memory that all tenants share.
+	if mayWatch && f.oldIsTerminating() && f.seeGo(ctx, f.claim) {
+		f.claim = nil
+		return nil
+	}
 	var holders []*corev1.Pod
 	timeToLook := doubling(time.Second)
-	mayWatch := f.env.Tenant == nil // A tenant's events would draw on the memory that all tenants share.
 	err := kube.Await(ctx, controllerWait, func() (done bool, err error) {
 		if f.claim, err = f.getClaim(ctx, f.j.Claim.Namespace, f.j.Claim.Name); err != nil {
 			return false, err
 		}
-		if f.claim == nil || f.claim.UID != f.j.Claim.UID || f.claim.DeletionTimestamp == nil {
+		if !f.oldIsTerminating() {
 			return true, nil
 		}
-		if mayWatch && f.seeGo(ctx, f.claim) {
-			f.claim = nil
-			return true, nil
-		}
-		mayWatch = false
 		if timeToLook() { // A pod may have won the race with the delete.
 			holders, err = f.dislodge(ctx, f.claim)
 		}
@@ -140,6 +140,10 @@ func (f *finishing) awaitOldGone(ctx context.Context) error {
 	return down(remedy+", then run again at once to get the PVC back; until then no new pod can use it",
 		"the old PVC %s is terminating, held by %s; the data is safe on PersistentVolume/%s, which stays Retain",
 		f.claim.Name, holder, f.j.volumeName())
+}
+
+func (f *finishing) oldIsTerminating() bool {
+	return f.claim != nil && f.claim.UID == f.j.Claim.UID && f.claim.DeletionTimestamp != nil
 }
 
 // outOfTime tells a wait that ended for want of time, whether its own or the run's.
@@ -268,25 +272,28 @@ func (f *finishing) reserveVolume(ctx context.Context) error {
 	if reservedFor(f.volume, f.claim) {
 		return nil
 	}
-	ours := succeeds(f.claim, f.j.Claim)
-	if err := f.checkNamespace(ctx); err != nil {
-		if codeOf(err) == codeRemoved && ours {
-			return f.withdraw(ctx, f.claim, err)
-		}
-		return err
-	}
-	if !ours {
-		return down("stop what created it, delete that PVC if it holds nothing of value, "+
-			"and run again to get the original back",
+	if !succeeds(f.claim, f.j.Claim) {
+		return firstError(f.checkNamespace(ctx), down(
+			"stop what created it, delete that PVC if it holds nothing of value, and run again to get the original back",
 			"something else created a PVC named %s meanwhile; the data is safe on PersistentVolume/%s, "+
-				"which stays Retain", f.claim.Name, f.volume.Name)
+				"which stays Retain", f.claim.Name, f.volume.Name))
 	}
 
-	volume, err := f.handOver(ctx, f.j, f.volume, f.claim)
-	if err != nil {
-		return fmt.Errorf("reserving PersistentVolume/%s for the new PVC: %w", f.volume.Name, err)
+	var checking errgroup.Group
+	checking.Go(func() error { return f.checkNamespace(ctx) })
+	handOver := handingOver(f.j, f.volume, f.claim)
+	_, err := f.patchJournalled(ctx, f.j, handOver, metav1.PatchOptions{DryRun: dryRun})
+	if err := checking.Wait(); codeOf(err) == codeRemoved {
+		return f.withdraw(ctx, f.claim, err)
+	} else if err != nil {
+		return err
 	}
-	f.volume = volume
+	if err == nil {
+		f.volume, err = f.patchJournalled(ctx, f.j, handOver, metav1.PatchOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("reserving PersistentVolume/%s for the new PVC: %w", f.j.volumeName(), err)
+	}
 	return nil
 }
 

@@ -53,9 +53,9 @@ func (mv mover) move(ctx context.Context, m *candidate) error {
 		if err != nil {
 			return err
 		}
-		obstacle := mv.deleteOld(late, m, j)
-		// What the delete came to is read from the cluster, not from its reply.
-		err = mv.bringBack(ctx, j, volume, 0)
+		terminating, obstacle := mv.deleteOld(late, m, j)
+		// A delete that failed may have landed all the same, so what it came to is read from the cluster.
+		err = bringBack(ctx, finishing{mover: mv, j: j, volume: volume, claim: terminating}, 0)
 		if errors.Is(err, errUndone) && obstacle != nil {
 			return obstacle
 		}
@@ -117,22 +117,21 @@ func (mv mover) readAgain(
 }
 
 // deleteOld deletes the claim, if consistent reads made just before show that nothing is lost by it.
-func (mv mover) deleteOld(ctx context.Context, m *candidate, j *journal) error {
+func (mv mover) deleteOld(ctx context.Context, m *candidate, j *journal) (*corev1.PersistentVolumeClaim, error) {
 	if err := mv.objects.release(ctx, j.Dependents, metav1.PatchOptions{}); err != nil {
-		return confine(ctx, err, codeRelations, "allow that request, then run again")
+		return nil, confine(ctx, err, codeRelations, "allow that request, then run again")
 	}
 	if err := mv.checkUnused(ctx, m); err != nil {
-		return err
+		return nil, err
 	}
 	volume, err := mv.getVolume(ctx, j.volumeName())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := checkRetained(volume, j); err != nil {
-		return pending(runner.CodeRefused, exemptIt, "%v", err)
+		return nil, pending(runner.CodeRefused, exemptIt, "%v", err)
 	}
-	claims := mv.client.CoreV1().PersistentVolumeClaims(j.Claim.Namespace)
-	return ignoreGone(claims.Delete(ctx, j.Claim.Name, exactly(j.Claim)))
+	return mv.deleteClaim(ctx, j.Claim)
 }
 
 // checkUnused asks the server whether anything has come to use the claim, or is about to.
@@ -154,19 +153,19 @@ func (mv mover) checkUnused(ctx context.Context, m *candidate) error {
 	return err
 }
 
-// bringBack finishes a journal, or undoes it, and keeps trying while the claim is away. opened is the volume as this
-// run has just journalled it, or nil. limit is as in rescue.
-func (mv mover) bringBack(ctx context.Context, j *journal, opened *corev1.PersistentVolume, limit time.Duration) error {
-	subject := claimSubject(j.Claim)
-	mv.guards.need(subject, j.Claim.Name)
-	err := mv.persist(ctx, rescue{subject: subject, grace: moveGrace, limit: limit,
+// bringBack finishes a journal, or undoes it, and keeps trying while the claim is away. f holds what is known for the
+// first attempt. limit is as in rescue.
+func bringBack(ctx context.Context, f finishing, limit time.Duration) error {
+	subject := claimSubject(f.j.Claim)
+	f.guards.need(subject, f.j.Claim.Name)
+	err := f.persist(ctx, rescue{subject: subject, grace: moveGrace, limit: limit,
 		attempt: func(ctx context.Context) error {
-			f := &finishing{mover: mv, j: j, volume: opened, wary: opened == nil}
-			opened = nil
-			return f.run(ctx)
+			err := f.run(ctx)
+			f = finishing{mover: f.mover, j: f.j, wary: true}
+			return err
 		}})
 	if !isDown(err) {
-		mv.guards.need(subject)
+		f.guards.need(subject)
 	}
 	return err
 }

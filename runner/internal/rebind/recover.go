@@ -91,7 +91,7 @@ func (r *recovery) planClaims(volumes []*corev1.PersistentVolume) (changes []run
 		}
 		change := r.work(claimSubject(j.Claim), "finish", "settle the interrupted rebinding to "+j.To,
 			func(ctx context.Context) error {
-				err := mover{r.cluster}.bringBack(ctx, j, nil, phase.left(ctx))
+				err := bringBack(ctx, finishing{mover: mover{r.cluster}, j: j, wary: true}, phase.left(ctx))
 				if errors.Is(err, errUndone) {
 					return nil // It is checked afresh with the other claims.
 				}

@@ -113,11 +113,18 @@ func annotationPath(key string) string {
 	return "/metadata/annotations/" + strings.ReplaceAll(key, "/", "~1")
 }
 
-// handOver moves the volume's reservation straight from the old claim's UID to the new one's, so that it is never
+// volumeEdit is a JSON patch, and the check that its result is what was asked for.
+//
+// One for a volume that has no claim needs a dry run first, since under a webhook that now forces Delete, any write
+// would destroy that volume.
+type volumeEdit struct {
+	steps []step
+	check func(*corev1.PersistentVolume) error
+}
+
+// handingOver moves the volume's reservation straight from the old claim's UID to the new one's, so that it is never
 // open to any other claim, not even one of the same name.
-func (mv mover) handOver(
-	ctx context.Context, j *journal, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
-) (*corev1.PersistentVolume, error) {
+func handingOver(j *journal, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) volumeEdit {
 	steps := []step{
 		{"test", claimUIDPath, string(volume.Spec.ClaimRef.UID)},
 		{"add", policyPath, string(retain)},
@@ -128,12 +135,12 @@ func (mv mover) handOver(
 	if _, found := volume.Annotations[corev1.BetaStorageClassAnnotation]; found {
 		steps = append(steps, step{"add", annotationPath(corev1.BetaStorageClassAnnotation), ClassOf(claim)})
 	}
-	return mv.patchReleased(ctx, j, steps, func(v *corev1.PersistentVolume) error {
+	return volumeEdit{steps, func(v *corev1.PersistentVolume) error {
 		if !reservedFor(v, claim) {
 			return errors.New("admission rewrites its claimRef")
 		}
 		return checkRetained(v, j)
-	})
+	}}
 }
 
 // closeJournal restores the reclaim policy. Delete would destroy a Released volume, so it must be Bound to claim.
@@ -150,22 +157,26 @@ func (mv mover) closeJournal(ctx context.Context, j *journal, claim *corev1.Pers
 		note := annotationPath(policyAnnotation)
 		steps = append(steps, step{"add", note, ""}, step{"remove", note, ""}) // Removing alone fails if it is gone.
 	}
-	steps = append(steps, step{"add", policyPath, string(policy)})
-	_, err := mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, func(v *corev1.PersistentVolume) error {
+	closing := volumeEdit{append(steps, step{"add", policyPath, string(policy)}), func(v *corev1.PersistentVolume) error {
 		if err := checkClosed(v); err != nil || policy != retain {
 			return err
 		}
 		return checkStaysRetain(v)
-	})
+	}}
+	_, err := mv.patchJournalled(ctx, j, closing, metav1.PatchOptions{})
 	return err
 }
 
 // abandonJournal ends a journal whose claim is not to come back. The volume stays Retain.
 func (mv mover) abandonJournal(ctx context.Context, j *journal) error {
-	steps := []step{{"remove", annotationPath(journalAnnotation), ""}}
-	_, err := mv.patchReleased(ctx, j, steps, func(v *corev1.PersistentVolume) error {
-		return firstError(checkPolicy(v), checkClosed(v))
-	})
+	abandoning := volumeEdit{
+		steps: []step{{"remove", annotationPath(journalAnnotation), ""}},
+		check: func(v *corev1.PersistentVolume) error { return firstError(checkPolicy(v), checkClosed(v)) },
+	}
+	_, err := mv.patchJournalled(ctx, j, abandoning, metav1.PatchOptions{DryRun: dryRun})
+	if err == nil {
+		_, err = mv.patchJournalled(ctx, j, abandoning, metav1.PatchOptions{})
+	}
 	return err
 }
 
@@ -176,28 +187,17 @@ func checkClosed(volume *corev1.PersistentVolume) error {
 	return nil
 }
 
-// patchReleased makes a dry run first, since under a webhook that now forces Delete, any write would destroy a volume
-// that has no claim.
-func (mv mover) patchReleased(
-	ctx context.Context, j *journal, steps []step, check func(*corev1.PersistentVolume) error,
-) (*corev1.PersistentVolume, error) {
-	if _, err := mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{DryRun: dryRun}, check); err != nil {
-		return nil, err
-	}
-	return mv.patchJournalled(ctx, j, steps, metav1.PatchOptions{}, check)
-}
-
-// patchJournalled patches the volume if it still has this journal, and checks the result.
+// patchJournalled edits the volume if it still has this journal, and checks the result.
 func (mv mover) patchJournalled(
-	ctx context.Context, j *journal, steps []step, opts metav1.PatchOptions, check func(*corev1.PersistentVolume) error,
+	ctx context.Context, j *journal, edit volumeEdit, opts metav1.PatchOptions,
 ) (*corev1.PersistentVolume, error) {
-	patch := encode(append([]step{{"test", annotationPath(journalAnnotation), j.text}}, steps...))
+	patch := encode(append([]step{{"test", annotationPath(journalAnnotation), j.text}}, edit.steps...))
 	reply, err := mv.client.CoreV1().PersistentVolumes().Patch(ctx, j.volumeName(), types.JSONPatchType, patch, opts)
 	if err == nil {
-		return reply, check(reply)
+		return reply, edit.check(reply)
 	}
 	// Only the reply may have been lost.
-	if volume, _ := mv.getVolume(ctx, j.volumeName()); volume != nil && check(volume) == nil {
+	if volume, _ := mv.getVolume(ctx, j.volumeName()); volume != nil && edit.check(volume) == nil {
 		return volume, nil
 	}
 	return nil, err
