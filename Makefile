@@ -42,6 +42,9 @@ chaos: control-plane ## Try every fault at every write
 	go test -count 1 -timeout 1h ./migrations/cozystack -sweep-all
 	go -C e2e test -count 1 -timeout 1h ./cozystack -run Killed -faults 0
 
+# The figures depend on the versions of etcd and Kubernetes, so they are taken on the pinned ones.
+bench: export COZYMIGRATE_CONTROL_PLANE ?= build
+
 # Those with the closest bounds go first, so that a miss shows early.
 bench: control-plane ## Measure speed and memory against baselines
 	go -C e2e test -vet=off -timeout 2h -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -v \
