@@ -194,39 +194,29 @@ func awaitBound(
 	pace *atomic.Int64,
 ) error {
 	claims, touches := c.Client.CoreV1().PersistentVolumeClaims(claim.Namespace), 0
-	touch := func() error {
-		touches++
-		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"touch":"%d"}}}`, touches)
-		_, err := claims.Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-		return err
-	}
-	await := func(bound func() (bool, error)) error {
-		interval := 750 * time.Millisecond
-		nextTouch := time.Now().Add(interval)
-		time.Sleep(10 * time.Millisecond) // The program makes its first read then.
+	await := func(firstTouch time.Duration, bound func() (bool, error)) error {
+		nextTouch, interval := time.Now().Add(firstTouch), 750*time.Millisecond+firstTouch
 		return kube.Await(ctx, time.Minute, func() (bool, error) {
 			if done, err := bound(); done || err != nil || time.Now().Before(nextTouch) {
 				return done, err
 			}
-			interval *= 2
-			nextTouch = time.Now().Add(interval)
-			return false, touch()
+			nextTouch, interval, touches = time.Now().Add(interval), 2*interval, touches+1
+			touch := fmt.Appendf(nil, `{"metadata":{"annotations":{"touch":"%d"}}}`, touches)
+			_, err := claims.Patch(ctx, claim.Name, types.MergePatchType, touch, metav1.PatchOptions{})
+			return false, err
 		})
 	}
 	if handedOver.Status.Phase == corev1.VolumeBound {
 		time.Sleep(min(time.Duration(pace.Load()), 250*time.Millisecond))
-	} else if err := await(func() (bool, error) {
+	} else if err := await(750*time.Millisecond, func() (bool, error) {
 		volume, err := c.Client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
 		return err == nil && volume.Status.Phase == corev1.VolumeBound, err
 	}); err != nil {
 		return err
 	}
-	if err := touch(); err != nil {
-		return err
-	}
 	touched := time.Now()
 	defer func() { pace.Store((3*pace.Load() + int64(min(time.Since(touched), time.Second/2))) / 4) }()
-	return await(func() (bool, error) {
+	return await(0, func() (bool, error) {
 		now, err := claims.Get(ctx, claim.Name, metav1.GetOptions{})
 		return err == nil && now.Status.Phase == corev1.ClaimBound, err
 	})
