@@ -84,6 +84,8 @@ var podLists = map[string]struct{ body, err string }{
 	"too long":          {podWith(`{"nodeName":"` + strings.Repeat("x", maxReply) + `"}`), "too large"},
 	"too deep":          {podWith(strings.Repeat(`[`, 5000) + strings.Repeat(`]`, 5000)), "too deeply"},
 	"a huge quantity":   {podWith(`{"overhead":{"cpu":"1e-999999999"}}`), "out of range"},
+	"a metric's target": {podWith(`{"target":{"value":"1e-999999999"}}`), "out of range"},
+	"a variable":        {podWith(`{"containers":[{"env":[{"value":"12e45678"}]}]}`), ""},
 	"a bare quantity":   {podWith(`{"volumes":[{"emptyDir":{"size\u004cimit":1e-999999999}}]}`), "out of range"},
 }
 

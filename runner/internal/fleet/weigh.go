@@ -26,7 +26,9 @@ var (
 	// The fields that are quantities, or maps of them. Elsewhere 12e45678 may well be a commit.
 	quantityFields = regexp.MustCompile(`^(requests?|limits?|capacity|hard|used|allocatable|overhead|` +
 		`allocatedResources|sizeLimit|divisor|min|max|default|defaultRequest|maxLimitRequestRatio|` +
-		`maximumVolumeSize|averageValue|podFixed)$|\\`)
+		`maximumVolumeSize|podFixed|tolerance|averageValue|(target|current)(Average)?Value)$|\\`)
+	// These parts of an autoscaler's metric have a quantity in their field "value".
+	metricFields = regexp.MustCompile(`^(target|current)$`)
 )
 
 // weigh estimates the memory that decoding a JSON document takes, without decoding it. A few bytes of JSON can stand
@@ -63,7 +65,7 @@ func weigh(document []byte) (int64, error) {
 				continue
 			}
 			parent := stack[len(stack)-2]
-			if isHugeQuantity(word) && (quantityFields.Match(top.key) || quantityFields.Match(parent.key)) {
+			if isHugeQuantity(word) && holdsQuantity(parent.key, top.key) {
 				return 0, errQuantity
 			}
 			if word = nil; c != ',' {
@@ -83,6 +85,11 @@ func weigh(document []byte) (int64, error) {
 		}
 	}
 	return weight, nil
+}
+
+func holdsQuantity(parent, key []byte) bool {
+	return quantityFields.Match(key) || quantityFields.Match(parent) ||
+		string(key) == "value" && metricFields.Match(parent)
 }
 
 // isHugeQuantity spares most words the regular expression.
