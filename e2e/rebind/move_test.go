@@ -3,7 +3,9 @@ package rebind_test
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -223,50 +225,62 @@ func TestAPodIsSeenHoweverManyThereAreAndWhateverWatchesSay(t *testing.T) {
 	assert.Contains(t, fmt.Sprint(result.Changes), "Pod/late began to use")
 }
 
-// seemsTerminating has every poll find the deleted claim terminating, until a request comes that ends that.
-func (s *site) seemsTerminating(name string, ends func(*http.Request) bool) testbed.Interceptor {
-	var terminating atomic.Pointer[corev1.PersistentVolumeClaim]
-	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		switch old := terminating.Load(); {
-		case testbed.Matches(r, http.MethodDelete, claimsPath):
-			claim := s.getClaim(name)
-			claim.APIVersion, claim.Kind, claim.DeletionTimestamp = "v1", "PersistentVolumeClaim", new(metav1.Now())
-			terminating.Store(claim)
-		case ends(r):
-			terminating.Store(nil)
-		case old != nil && testbed.Matches(r, http.MethodGet, claimsPath+"/"+name):
-			w.Header().Set("Content-Type", "application/json")
-			assert.NoError(s.t, json.NewEncoder(w).Encode(old))
-			return
-		}
-		next.ServeHTTP(w, r)
-	}
-}
-
 func TestAClaimMovesWhereWatchesAreForbidden(t *testing.T) {
 	s := newSite(t)
 	s.Claims("data")
 	var refused atomic.Bool
-	terminating := s.seemsTerminating("data", func(*http.Request) bool { return refused.Load() })
 	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if r.URL.Query().Has("watch") {
 			testbed.Refuse(w, http.StatusForbidden, "no watches")
 			refused.Store(true)
 			return
 		}
-		terminating(w, r, next)
+		next.ServeHTTP(w, r)
 	})
 	s.rebind("--timeout=30s")
 	s.expectMoved("data")
 	assert.True(t, refused.Load())
 }
 
-func TestAWatchSeesTheOldClaimGoBeforeAPollDoes(t *testing.T) {
+func TestTheOldClaimIsWatchedBeforeItIsPolled(t *testing.T) {
 	s := newSite(t)
 	s.Claims("data")
-	s.Intercept(s.seemsTerminating("data", func(r *http.Request) bool {
-		return testbed.Matches(r, http.MethodPost, claimsPath)
-	}))
+	var away, watched, polledFirst atomic.Bool
+	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		switch {
+		case testbed.Matches(r, http.MethodDelete, claimsPath):
+			away.Store(true)
+		case r.URL.Query().Has("watch"):
+			watched.Store(true)
+		case away.Load() && !watched.Load() && testbed.Matches(r, http.MethodGet, claimsPath+"/data"):
+			polledFirst.Store(true)
+		}
+		next.ServeHTTP(w, r)
+	})
 	s.rebind("--timeout=30s")
 	s.expectMoved("data")
+	assert.True(t, watched.Load())
+	assert.False(t, polledFirst.Load())
+}
+
+func TestAClaimMovesWhateverTheReplyToItsDeleteHolds(t *testing.T) {
+	for name, body := range map[string]string{
+		"a Status": `{"kind":"Status","apiVersion":"v1","status":"Success"}`, "no object": `[`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.Claims("data")
+			s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+				if !testbed.Matches(r, http.MethodDelete, claimsPath) {
+					next.ServeHTTP(w, r)
+					return
+				}
+				next.ServeHTTP(httptest.NewRecorder(), r)
+				w.Header().Set("Content-Type", "application/json")
+				_, _ = io.WriteString(w, body)
+			})
+			s.rebind("--timeout=30s")
+			s.expectMoved("data")
+		})
+	}
 }

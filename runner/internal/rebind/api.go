@@ -54,14 +54,22 @@ func (c *cluster) getVolume(ctx context.Context, name string) (*corev1.Persisten
 	return kube.Get(ctx, c.client.CoreV1().PersistentVolumes().Get, name)
 }
 
-// deleteClaim deletes a claim exactly as it was read. It returns the terminating claim, if the reply shows that.
+// mayWatch is false in a tenant, whose events would draw on the memory that all tenants share.
+func (c *cluster) mayWatch() bool { return c.env.Tenant == nil }
+
+// deleteClaim deletes a claim exactly as it was read. It returns the terminating claim for a watch to start from, if
+// there may be one and the reply shows that claim.
 func (c *cluster) deleteClaim(
 	ctx context.Context, claim *corev1.PersistentVolumeClaim,
 ) (*corev1.PersistentVolumeClaim, error) {
-	reply, err := c.client.CoreV1().RESTClient().Delete().Namespace(claim.Namespace).
-		Resource("persistentvolumeclaims").Name(claim.Name).Body(new(exactly(claim))).Do(ctx).Get()
+	result := c.client.CoreV1().RESTClient().Delete().Namespace(claim.Namespace).
+		Resource("persistentvolumeclaims").Name(claim.Name).Body(new(exactly(claim))).Do(ctx)
+	if err := result.Error(); err != nil || !c.mayWatch() {
+		return nil, ignoreGone(err)
+	}
+	reply, _ := result.Get() // Without it, the claim is polled.
 	terminating, _ := reply.(*corev1.PersistentVolumeClaim)
-	return terminating, ignoreGone(err)
+	return terminating, nil
 }
 
 // seeGo watches a terminating claim, since the time until a poll would add to its outage. A watch can be refused or

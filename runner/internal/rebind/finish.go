@@ -111,8 +111,7 @@ func (f *finishing) checkNamespace(ctx context.Context) error {
 
 // awaitOldGone waits while the old claim is terminating.
 func (f *finishing) awaitOldGone(ctx context.Context) error {
-	mayWatch := f.env.Tenant == nil // A tenant's events would draw on the memory that all tenants share.
-	if mayWatch && f.oldIsTerminating() && f.seeGo(ctx, f.claim) {
+	if f.mayWatch() && f.oldIsTerminating() && f.seeGo(ctx, f.claim) {
 		f.claim = nil
 		return nil
 	}
@@ -279,16 +278,18 @@ func (f *finishing) reserveVolume(ctx context.Context) error {
 				"which stays Retain", f.claim.Name, f.volume.Name))
 	}
 
-	var checking errgroup.Group
+	// The volume has no claim now, so the write is tried first. The namespace is checked meanwhile, to keep the outage
+	// short.
+	checking, untilFailed := errgroup.WithContext(ctx)
 	checking.Go(func() error { return f.checkNamespace(ctx) })
 	handOver := handingOver(f.j, f.volume, f.claim)
-	_, err := f.patchJournalled(ctx, f.j, handOver, metav1.PatchOptions{DryRun: dryRun})
-	if err := checking.Wait(); codeOf(err) == codeRemoved {
-		return f.withdraw(ctx, f.claim, err)
-	} else if err != nil {
-		return err
-	}
-	if err == nil {
+	_, err := f.patchJournalled(untilFailed, f.j, handOver, metav1.PatchOptions{DryRun: dryRun})
+	switch namespaceErr := checking.Wait(); {
+	case codeOf(namespaceErr) == codeRemoved:
+		return f.withdraw(ctx, f.claim, namespaceErr)
+	case namespaceErr != nil:
+		return namespaceErr
+	case err == nil:
 		f.volume, err = f.patchJournalled(ctx, f.j, handOver, metav1.PatchOptions{})
 	}
 	if err != nil {

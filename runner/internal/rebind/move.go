@@ -158,10 +158,11 @@ func (mv mover) checkUnused(ctx context.Context, m *candidate) error {
 func bringBack(ctx context.Context, f finishing, limit time.Duration) error {
 	subject := claimSubject(f.j.Claim)
 	f.guards.need(subject, f.j.Claim.Name)
+	next := f
 	err := f.persist(ctx, rescue{subject: subject, grace: moveGrace, limit: limit,
 		attempt: func(ctx context.Context) error {
-			err := f.run(ctx)
-			f = finishing{mover: f.mover, j: f.j, wary: true}
+			err := next.run(ctx)
+			next = finishing{mover: f.mover, j: f.j, wary: true}
 			return err
 		}})
 	if !isDown(err) {
