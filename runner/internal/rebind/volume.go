@@ -157,7 +157,8 @@ func (mv mover) closeJournal(ctx context.Context, j *journal, claim *corev1.Pers
 		note := annotationPath(policyAnnotation)
 		steps = append(steps, step{"add", note, ""}, step{"remove", note, ""}) // Removing alone fails if it is gone.
 	}
-	closing := volumeEdit{append(steps, step{"add", policyPath, string(policy)}), func(v *corev1.PersistentVolume) error {
+	steps = append(steps, step{"add", policyPath, string(policy)})
+	closing := volumeEdit{steps, func(v *corev1.PersistentVolume) error {
 		if err := checkClosed(v); err != nil || policy != retain {
 			return err
 		}
