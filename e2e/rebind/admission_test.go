@@ -125,3 +125,17 @@ func TestAPolicyThatIsSetBackWhileTheOldClaimTerminatesIsRetainAgain(t *testing.
 	s.rebind()
 	s.expectMoved("data")
 }
+
+func TestAVolumeThatCannotGetItsPolicyBackIsReported(t *testing.T) {
+	s := newSite(t)
+	s.Claims("data")
+	forceRetain := lived.ForceDelete
+	forceRetain.Patch = strings.Replace(forceRetain.Patch, "Delete", "Retain", 1)
+	on := s.Webhook(forceRetain)
+	on.Store(true)
+	item := s.expectCode(s.rebind(), "data", "Refused", "has the reclaim policy Retain, and not Delete")
+
+	on.Store(false)
+	s.follow(item.Remedy, "patch")
+	s.expectMoved("data")
+}

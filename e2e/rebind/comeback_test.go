@@ -92,6 +92,15 @@ func TestAWorkloadIsDownUntilItIsReady(t *testing.T) {
 	s.expectMoved("files")
 }
 
+func TestASetIsDownUntilItsReplicaIsReady(t *testing.T) {
+	s := newSite(t)
+	claims := s.plainSet("db", 1)
+	refusing := s.Webhook(lived.RefusePods)
+	s.Intercept(testbed.Before(http.MethodDelete, claimsPath, func() { refusing.Store(true) }))
+	s.expectCode(s.leaveDown(restart), "db", "LeftDown", "only 0 of 1 pods are Ready")
+	s.expectData(claims...)
+}
+
 func TestOneBudgetHoldsAcrossStatefulSets(t *testing.T) {
 	s := newSite(t)
 	var claims []string

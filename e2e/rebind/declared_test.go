@@ -135,8 +135,7 @@ func TestOnlyASourceThatSetsTheClassHoldsAClaimBack(t *testing.T) {
 func TestEveryKindOfSourceHoldsBackAStatefulSetAndItsClaims(t *testing.T) {
 	s := newSite(t)
 	create := func(name, metadata string) func() {
-		manifest := strings.Replace(platform.SetManifest(s.NS, name, 1), "metadata: {", "metadata: {"+metadata+", ", 1)
-		return func() { platform.Create(t, s.bed(), manifest) }
+		return func() { platform.Create(t, s.bed(), s.setManifest(name, metadata)) }
 	}
 	s.StatefulSet("applied", 1, func() { s.Apply(t, platform.SetManifest(s.NS, "applied", 1)) })
 	s.StatefulSet("helm", 1, create("helm", s.HelmMetadata("shop")))
@@ -150,6 +149,35 @@ func TestEveryKindOfSourceHoldsBackAStatefulSetAndItsClaims(t *testing.T) {
 	s.expectCode(result, "data-helm-0", "Declared", "Helm release "+s.NS+"/shop")
 	s.expectCode(result, "data-kubectl-0", "Declared", "kubectl apply")
 	s.expectCode(result, "data-owned-0", "Declared", "Lease kafka")
+}
+
+func TestADeclaredTemplateStaysThoughItsClaimHasMoved(t *testing.T) {
+	s := newSite(t)
+	s.Provision([]string{"data-db-0"}, s.Operator(s.ClaimManifest("data-db-0", "")).MustReconcile)
+	s.rebind()
+	second := "\n    - metadata: {name: logs}\n      spec: " + lived.WithoutClass(platform.ClaimSpec)
+	s.Provision([]string{"logs-db-0"}, s.Flux(platform.SetManifest(s.NS, "db", 1)+second).MustReconcile)
+	platform.AwaitReady(t, s.bed(), s.NS, "db", 1)
+
+	// Nothing declares the class of the second claim, but its move would make the set anew.
+	s.expectCode(s.expectUntouched(restart), "db", "Declared", "Flux Kustomization")
+}
+
+func TestASourceThatComesAfterThePlanHoldsTheMoveBack(t *testing.T) {
+	for name, manifest := range map[string]func(*site) string{
+		"files":     func(s *site) string { return s.ClaimManifest("files", "") },
+		"data-db-0": func(s *site) string { return platform.SetManifest(s.NS, "db", 1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.Provision([]string{name}, s.Operator(manifest(s)).MustReconcile)
+			// A move is guarded first, and so after its object was listed.
+			s.Intercept(testbed.Before(http.MethodPatch, "/validatingadmissionpolic", func() { s.Apply(t, manifest(s)) }))
+			assert.Zero(t, s.rebind(restart).Counts.Done)
+			s.expectClass("kubevirt", name)
+			s.expectCode(s.rebind(restart), name, "Declared", "the field manager testbed")
+		})
+	}
 }
 
 func numbered(n int) (names []string) {

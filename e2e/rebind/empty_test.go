@@ -58,6 +58,7 @@ func TestWithoutPoliciesOnlyWhatNothingCreatesMoves(t *testing.T) {
 	s := newSite(t)
 	s.Claims("plain")
 	s.Provision([]string{"applied"}, s.Flux(lived.WithoutClass(s.ClaimManifest("applied", ""))).MustReconcile)
+	s.spareClaim()
 	s.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if strings.Contains(r.URL.Path, "/validatingadmissionpolic") { // as before Kubernetes 1.30
 			http.NotFound(w, r)
@@ -65,9 +66,11 @@ func TestWithoutPoliciesOnlyWhatNothingCreatesMoves(t *testing.T) {
 		}
 		next.ServeHTTP(w, r)
 	})
-	s.expectCode(s.rebind(), "applied", "Unguarded", "Flux Kustomization")
+	result := s.rebind()
+	s.expectCode(result, "applied", "Unguarded", "Flux Kustomization")
+	s.expectCode(result, "data-db-0", "Unguarded", "a scale-up of StatefulSet db")
 	s.expectMoved("plain")
-	s.expectClass("kubevirt", "applied")
+	s.expectClass("kubevirt", "applied", "data-db-0")
 }
 
 func TestASetIsNotStartedWhenItsVolumeWasDeleted(t *testing.T) {
@@ -106,8 +109,7 @@ func TestAClaimComesBackWhenItsClaimRefWasCleared(t *testing.T) {
 func TestWhatHelmUninstalledDoesNotComeBack(t *testing.T) {
 	s := newSite(t)
 	record := s.HelmRecord("shop")
-	set := strings.Replace(platform.SetManifest(s.NS, "db", 1), "metadata: {",
-		"metadata: {"+s.HelmMetadata("shop")+", ", 1)
+	set := s.setManifest("db", s.HelmMetadata("shop"))
 	s.StatefulSet("db", 1, s.Operator(lived.WithoutClass(set)).MustReconcile)
 	s.killAt(http.MethodPost, restart)
 	s.Delete(t, "v1", "Secret", s.NS+"/"+record)
@@ -143,6 +145,28 @@ func TestASetWhoseAppSeemsRemovedWaitsForAPerson(t *testing.T) {
 			s.expectMoved(claims...)
 		})
 	}
+}
+
+func TestASetWhoseKustomizationIsGoneWaitsForAPerson(t *testing.T) {
+	s := newSite(t)
+	const group = "kustomize.toolkit.fluxcd.io"
+	s.Applyf(t, `
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: kustomizations.%s}
+spec:
+  group: %[1]s
+  scope: Namespaced
+  names: {kind: Kustomization, plural: kustomizations}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]`, group)
+	s.Applyf(t, `{apiVersion: %s/v1, kind: Kustomization, metadata: {name: shop, namespace: %s}}`, group, s.NS)
+	labels := fmt.Sprintf("labels: {%s/name: shop, %[1]s/namespace: %s}", group, s.NS)
+	s.StatefulSet("db", 1, s.Operator(lived.WithoutClass(s.setManifest("db", labels))).MustReconcile)
+	s.killAt(http.MethodPost, restart)
+	s.Delete(t, group+"/v1", "Kustomization", s.NS+"/shop")
+
+	s.expectCode(s.rebind(restart), "db", "StillDown", "kustomizations."+group+"/shop is gone")
+	assert.Nil(t, s.Get(t, "apps/v1", "StatefulSet", s.NS+"/db"))
 }
 
 func TestASetThatItsOwnerDeletedFirstDoesNotComeBack(t *testing.T) {

@@ -212,6 +212,7 @@ func TestAPodIsSeenHoweverManyThereAreAndWhateverWatchesSay(t *testing.T) {
 			<-r.Context().Done()
 			return
 		}
+		assert.Empty(t, r.URL.Query().Get("resourceVersion"), "%s may be answered from a stale cache", r.URL.Path)
 		// The pod is for a claim that has not had its turn.
 		if testbed.Matches(r, http.MethodDelete, claimsPath) {
 			late.Do(func() {

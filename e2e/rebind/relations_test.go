@@ -75,6 +75,35 @@ func TestAClaimSurvivesAnOwnerThatGoesJustAsItIsCreated(t *testing.T) {
 	s.expectMoved("data-db-0")
 }
 
+// ownerGoesWhileSetIsAway leaves the set db deleted by a killed run, and its owner deleted too.
+func (s *site) ownerGoesWhileSetIsAway() (createOwner func()) {
+	createOwner = func() { s.Applyf(s.t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: app, namespace: %s}}`, s.NS) }
+	createOwner()
+	owners := "ownerReferences: [" + s.Reference("v1", "ConfigMap", "app", false) + "]"
+	s.StatefulSet("db", 1, s.Operator(s.setManifest("db", owners)).MustReconcile)
+	s.killAt(http.MethodPost, restart)
+	s.Delete(s.t, "v1", "ConfigMap", s.NS+"/app")
+	return createOwner
+}
+
+func TestASetWhoseOwnerWasDeletedDoesNotComeBack(t *testing.T) {
+	s := newSite(t)
+	s.ownerGoesWhileSetIsAway()
+	assert.Contains(t, s.rebind(restart).Change("db").Action, "its owner was deleted")
+	assert.Nil(t, s.Get(t, "apps/v1", "StatefulSet", s.NS+"/db"))
+}
+
+func TestASetWhoseOwnerWasReplacedComesBackWithoutIt(t *testing.T) {
+	s := newSite(t)
+	createOwner := s.ownerGoesWhileSetIsAway()
+	createOwner()
+	assert.Zero(t, s.rebind(restart).Counts.Pending)
+	s.awaitCollector()
+	assert.Empty(t, s.set("db").OwnerReferences)
+	s.expectMoved("data-db-0")
+	platform.AwaitReady(t, s.bed(), s.NS, "db", 1)
+}
+
 func TestWhatAnObjectOwnedBelongsToItsSuccessor(t *testing.T) {
 	s := newSite(t)
 	s.Claims("data")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/cozystack/cozymigrate/e2e/internal/binary"
 	"github.com/cozystack/cozymigrate/e2e/internal/lived"
 	"github.com/cozystack/cozymigrate/e2e/internal/platform"
 	"github.com/cozystack/cozymigrate/internal/testbed"
@@ -17,6 +18,9 @@ import (
 var keepOldTemplate = lived.Rule{Resource: "statefulsets", Operation: "CREATE",
 	Patch: `[{"op": "add", "path": "/spec/volumeClaimTemplates/0/spec/storageClassName", "value": "kubevirt"}]`}
 
+const retainClaims = `[{"op": "add", "path": "/spec/persistentVolumeClaimRetentionPolicy",
+	"value": {"whenDeleted": "Retain", "whenScaled": "Retain"}}]`
+
 func TestASetThatAWebhookWouldRewriteIsNotRestarted(t *testing.T) {
 	s := newSite(t)
 	s.plainSet("db", 1)
@@ -26,6 +30,7 @@ func TestASetThatAWebhookWouldRewriteIsNotRestarted(t *testing.T) {
 	for reason, rule := range map[string]lived.Rule{
 		"changes its volumeClaimTemplates": keepOldTemplate,
 		"changes its replicas":             sets(`[{"op": "add", "path": "/spec/replicas", "value": 0}]`),
+		"or its retention policy":          sets(retainClaims),
 		"changes its pod template":         sets(`[{"op": "add", "path": "/spec/template/spec/hostname", "value": "x"}]`),
 	} {
 		on := s.Webhook(rule)
@@ -49,6 +54,16 @@ func TestASetThatComesBackChangedIsReportedAndRollsNoFurther(t *testing.T) {
 	on.Store(false)
 	assert.Zero(t, s.rebind(restart).Counts.Pending)
 	s.expectMoved(claims...)
+}
+
+func TestASetThatCannotGetItsRetentionPolicyBackIsReported(t *testing.T) {
+	s := newSite(t)
+	s.plainSet("db", 1)
+	s.killWhen(http.MethodPost, "/eviction", func() *binary.Process {
+		return binary.Start(t, s.Proxy.Kubeconfig, s.args(restart)...)
+	})
+	s.Webhook(lived.Rule{Resource: "statefulsets", Operation: "UPDATE", Patch: retainClaims}).Store(true)
+	assert.Contains(t, fmt.Sprint(s.rebind().Changes), "came back changed: admission keeps its retention policy")
 }
 
 func TestAWorkloadIsNotStoppedWhereAdmissionRewritesWhatThatNeeds(t *testing.T) {

@@ -144,6 +144,11 @@ func (s *site) plainSet(name string, replicas int) []string {
 	return s.StatefulSet(name, replicas, s.Operator(platform.SetManifest(s.NS, name, replicas)).MustReconcile)
 }
 
+// setManifest is a StatefulSet of one replica. metadata holds entries of a YAML flow mapping.
+func (s *site) setManifest(name, metadata string) string {
+	return strings.Replace(platform.SetManifest(s.NS, name, 1), "metadata: {", "metadata: {"+metadata+", ", 1)
+}
+
 // expectMoved requires claims to have the new class and their own data, and that nothing is left behind.
 func (s *site) expectMoved(claims ...string) {
 	s.t.Helper()

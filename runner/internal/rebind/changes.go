@@ -137,14 +137,14 @@ func (s *survey) setChange(
 	if len(moves) == 0 && (!s.Restart || len(classes) == 0 || checkSet(set) != nil) {
 		return s.leaveSet(set, stale), true
 	}
-	if len(moves) == 0 && declared != "" && !s.MoveDeclared {
+	if len(classes) > 0 && declared != "" && !s.MoveDeclared {
 		to := slices.Min(slices.Collect(maps.Values(classes)))
 		return blocked(subject, declaredError(declared, to, true)), true
 	}
 
 	roll := &roll{
 		restarter: restarter{s.cluster}, set: set, namespaceUID: s.namespaceOf(set).UID, classes: classes,
-		declared: declared != "" && s.MoveDeclared && len(classes) > 0,
+		declared: declared != "" && len(classes) > 0,
 	}
 	var err error
 	if roll.dependents, err = t.trySet(ctx, set, classes); err != nil {

@@ -121,8 +121,8 @@ func afterDeclaredMove(to string, volume *corev1.PersistentVolume, policy corev1
 	if policy != corev1.PersistentVolumeReclaimDelete && policy != corev1.PersistentVolumeReclaimRecycle {
 		return advice
 	}
-	return advice + fmt.Sprintf(". A move leaves the volume Retain; once the source agrees and the PVC is still Bound "+
-		`to it, run: kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"%s"}}'`, volume.Name, policy)
+	return advice + ". A move leaves the volume Retain; once the source agrees and the PVC is still Bound to it, run: " +
+		howToSetPolicy(volume, policy)
 }
 
 const setVolumesWarning = "a forced apply of its old templates would delete all its PVCs, so all their volumes " +

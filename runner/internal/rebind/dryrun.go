@@ -209,7 +209,7 @@ func checkSameSet(got, want *appsv1.StatefulSet) error {
 	switch {
 	case !sameClaims:
 		return errors.New("admission changes its volumeClaimTemplates")
-	case replicas(got) != replicas(want) || deletesClaims(got) && !deletesClaims(want):
+	case replicas(got) != replicas(want) || deletesClaims(got) != deletesClaims(want):
 		return errors.New("admission changes its replicas or its retention policy")
 	case string(encode(got.Spec.Template)) != string(encode(want.Spec.Template)):
 		return errors.New("admission changes its pod template")

@@ -130,6 +130,9 @@ func (s *survey) consider(ctx context.Context, claim *corev1.PersistentVolumeCla
 func (s *survey) findSources(m *candidate) {
 	if m.set != nil {
 		m.creator = s.provenance[m.set.UID].creator
+		if !m.ofReplica() { // The set stays while a spare claim moves.
+			m.creator = "a scale-up of StatefulSet " + m.set.Name
+		}
 		if s.mayDeclareOldClass(m) {
 			m.declared = s.declaredOf(m.set)
 		}

@@ -144,23 +144,45 @@ func (o *objects) editOwners(
 func (o *objects) liveOwners(ctx context.Context, object metav1.Object) ([]metav1.OwnerReference, error) {
 	var live []metav1.OwnerReference
 	for _, ref := range object.GetOwnerReferences() {
-		kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
-		at, err := o.locate(ctx, kind, object.GetNamespace(), ref.Name)
-		if errors.Is(err, kube.ErrNotInstalled) {
-			continue
-		}
+		uid, err := o.currentUID(ctx, object.GetNamespace(), ref)
 		if err != nil {
 			return nil, err
 		}
-		owner, err := o.get(ctx, at)
-		if err != nil {
-			return nil, fmt.Errorf("reading its owner %s: %w", at, err)
-		}
-		if owner != nil && owner.UID == ref.UID && owner.DeletionTimestamp == nil {
+		if uid != "" && uid == ref.UID {
 			live = append(live, ref)
 		}
 	}
 	return live, nil
+}
+
+// ownersRemoved tells whether an object had owners and all are gone. One that was replaced by another of its name does
+// not count as gone, since that is how an immutable field is changed.
+func (o *objects) ownersRemoved(ctx context.Context, object metav1.Object) (bool, error) {
+	for _, ref := range object.GetOwnerReferences() {
+		if uid, err := o.currentUID(ctx, object.GetNamespace(), ref); uid != "" || err != nil {
+			return false, err
+		}
+	}
+	return len(object.GetOwnerReferences()) > 0, nil
+}
+
+// currentUID is that of the object which has an owner's name now. It is empty if that is missing or being deleted.
+func (o *objects) currentUID(ctx context.Context, namespace string, ref metav1.OwnerReference) (types.UID, error) {
+	at, err := o.locate(ctx, schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind(), namespace, ref.Name)
+	if errors.Is(err, kube.ErrNotInstalled) {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	owner, err := o.get(ctx, at)
+	if err != nil {
+		return "", fmt.Errorf("reading its owner %s: %w", at, err)
+	}
+	if owner == nil || owner.DeletionTimestamp != nil {
+		return "", nil
+	}
+	return owner.UID, nil
 }
 
 // checkOwners refuses an object that the garbage collector may be about to delete.

@@ -127,8 +127,7 @@ func (r restarter) removal(ctx context.Context, j *workloadJournal) (string, err
 	if uninstalled, err := r.uninstalled(ctx, j.origin); uninstalled || err != nil {
 		return because(uninstalled, "its Helm release was uninstalled"), err
 	}
-	owners, err := r.objects.liveOwners(ctx, j.StatefulSet)
-	disowned := err == nil && len(owners) == 0 && len(j.StatefulSet.OwnerReferences) > 0
+	disowned, err := r.objects.ownersRemoved(ctx, j.StatefulSet)
 	return because(disowned, "its owner was deleted"), err
 }
 

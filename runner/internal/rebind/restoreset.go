@@ -2,6 +2,7 @@ package rebind
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -32,6 +33,9 @@ func (r restarter) restoreSet(ctx context.Context, j *workloadJournal) error {
 		err = r.resumeSet(ctx, j, set)
 	case deletesClaims(old) && !deletesClaims(set):
 		set, err = r.patchRetention(ctx, old, old.Spec.PersistentVolumeClaimRetentionPolicy)
+		if err == nil && !deletesClaims(set) {
+			j.changed = cameBackChanged(old, errors.New("admission keeps its retention policy at Retain"))
+		}
 	}
 	if err != nil {
 		return err
@@ -76,10 +80,14 @@ func (r restarter) createSet(ctx context.Context, j *workloadJournal) (*appsv1.S
 		return nil, err
 	}
 	if err := checkSameSet(set, successor); err != nil {
-		j.changed = pending(runner.CodeRefused, "check its spec, and "+exemptIt,
-			"StatefulSet %s came back changed: %v", old.Name, err)
+		j.changed = cameBackChanged(old, err)
 	}
 	return set, nil
+}
+
+func cameBackChanged(set *appsv1.StatefulSet, how error) error {
+	return pending(runner.CodeRefused, "check its spec, and "+exemptIt,
+		"StatefulSet %s came back changed: %v", set.Name, how)
 }
 
 // resumeSet is for a set that has been created again already, by an earlier attempt or by someone else.

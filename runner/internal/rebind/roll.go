@@ -166,6 +166,8 @@ func (r *roll) awaitTurn(ctx context.Context, moves []*candidate) (pod *corev1.P
 		return nil, err
 	case pod != nil && pod.Labels[appsv1.StatefulSetRevisionLabel] != r.set.Status.UpdateRevision:
 		return nil, rolloutError(r.set)
+	case len(r.classes) > 0 && !r.declared && provenanceOf(r.set, setClassPaths).declared != "":
+		return nil, errSetChanged
 	case pod != nil:
 		if err := r.checkReplica(ctx, r.set, moves[0].ordinal); err != nil {
 			return nil, err

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/cozystack/cozymigrate/runner"
 )
 
 // These are the writes to a volume. Each carries its preconditions, so one that arrives late changes nothing.
@@ -159,13 +161,26 @@ func (mv mover) closeJournal(ctx context.Context, j *journal, claim *corev1.Pers
 	}
 	steps = append(steps, step{"add", policyPath, string(policy)})
 	closing := volumeEdit{steps, func(v *corev1.PersistentVolume) error {
-		if err := checkClosed(v); err != nil || policy != retain {
-			return err
-		}
-		return checkStaysRetain(v)
+		return firstError(checkClosed(v), checkRestored(v, policy))
 	}}
 	_, err := mv.patchJournalled(ctx, j, closing, metav1.PatchOptions{})
 	return err
+}
+
+func checkRestored(volume *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy) error {
+	switch got := volume.Spec.PersistentVolumeReclaimPolicy; {
+	case policy == retain:
+		return checkStaysRetain(volume)
+	case got != policy:
+		return pending(runner.CodeRefused,
+			"if that is not wanted, exempt it from the webhook that does so, and run: "+howToSetPolicy(volume, policy),
+			"the move is over, but PersistentVolume/%s has the reclaim policy %s, and not %s", volume.Name, got, policy)
+	}
+	return nil
+}
+
+func howToSetPolicy(volume *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy) string {
+	return fmt.Sprintf(`kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"%s"}}'`, volume.Name, policy)
 }
 
 // abandonJournal ends a journal whose claim is not to come back. The volume stays Retain.
