@@ -40,10 +40,10 @@ func TestTheStorageClassStory(t *testing.T) {
 		"beta values Secret":     "host: beta.example.com # by hand",
 		"alpha classes":          "fast, kubevirt, replicated (default)",
 		"beta classes":           "fast, kubevirt, replicated (default)",
-		"alpha claim cache":      "fast, Bound to pv-default-cache",
-		"alpha claim uploads":    "replicated, Bound to pv-default-uploads",
-		"beta claim backups":     "replicated, Bound to pv-default-backups",
-		"beta claim database":    "kubevirt, Bound to pv-default-database",
+		"alpha PVC cache":        "fast, Bound to pv-default-cache",
+		"alpha PVC uploads":      "replicated, Bound to pv-default-uploads",
+		"beta PVC backups":       "replicated, Bound to pv-default-backups",
+		"beta PVC database":      "kubevirt, Bound to pv-default-database",
 	}, w.observe(t))
 	for _, tenant := range w.tenants() {
 		classes, err := tenant.Client.StorageV1().StorageClasses().List(t.Context(), metav1.ListOptions{})

@@ -35,7 +35,7 @@ func (w *world) observe(t testbed.T) facts {
 		claims, err := tenant.Client.CoreV1().PersistentVolumeClaims("default").List(t.Context(), metav1.ListOptions{})
 		testbed.Must(t, err)
 		for _, claim := range claims.Items {
-			seen[tenant.name+" claim "+claim.Name] = fmt.Sprintf("%s, %s to %s",
+			seen[tenant.name+" PVC "+claim.Name] = fmt.Sprintf("%s, %s to %s",
 				*claim.Spec.StorageClassName, claim.Status.Phase, claim.Spec.VolumeName)
 		}
 	}

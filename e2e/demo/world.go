@@ -90,7 +90,7 @@ func (w *world) invite(out io.Writer) {
 	for _, tenant := range w.tenants() {
 		fmt.Fprintf(out, "  kubectl --kubeconfig %s get storageclasses,pvc  # tenant %s\n", tenant.Kubeconfig, tenant.name)
 	}
-	fmt.Fprintf(out, "\nTo finish the pending claim:\n\n")
+	fmt.Fprintf(out, "\nTo finish the pending PVC:\n\n")
 	fmt.Fprintf(out, "  kubectl --kubeconfig %s delete deployment database\n", w.beta.Kubeconfig)
 	fmt.Fprintln(out, "  kubectl -n cozy-system create job again --from=cronjob/cozymigrate")
 }
