@@ -84,7 +84,7 @@ func Claim(t testbed.T, c *testbed.Cluster, namespace, name string, tweaks ...Tw
 	_, err = c.Client.CoreV1().PersistentVolumes().Create(t.Context(), volume, metav1.CreateOptions{})
 	testbed.Must(t, err)
 
-	polls := 0
+	polls, nextTouch := 0, 10
 	testbed.Eventually(t, "claim "+name+" to bind", func() error {
 		if claim, err = claims.Get(t.Context(), name, metav1.GetOptions{}); err != nil {
 			return err
@@ -93,15 +93,17 @@ func Claim(t testbed.T, c *testbed.Cluster, namespace, name string, tweaks ...Tw
 		if claim.Status.Phase == corev1.ClaimBound && !touched {
 			return nil
 		}
-		// A touch spares the wait for the PV controller's resync when it has lost a write race.
+		// A touch spares the wait for the PV controller's resync when it has lost a write race. It can also make a
+		// throttled controller lose one, so the touches grow rarer.
 		if polls++; touched {
 			c.Patch(t, "v1", "PersistentVolumeClaim", namespace+"/"+name,
 				`{"metadata":{"annotations":{"testbed/touch":null}}}`)
-		} else if polls%10 == 0 {
+		} else if polls >= nextTouch {
+			nextTouch = 2 * polls
 			c.Patch(t, "v1", "PersistentVolumeClaim", namespace+"/"+name,
 				`{"metadata":{"annotations":{"testbed/touch":""}}}`)
 		}
-		return fmt.Errorf("it is %s", claim.Status.Phase)
+		return fmt.Errorf("it is %s, with volumeName %q", claim.Status.Phase, claim.Spec.VolumeName)
 	})
 	return claim
 }
